@@ -1,0 +1,62 @@
+# SPDX-License-Identifier: MIT
+# Builds libvmem, the simulated driver, the vmem command and the tests into $(BUILD).
+#
+#   SANITIZE=address,undefined or thread   builds into build/<sanitizers>
+#   NVCC=                                  leaves the GPU kernels out; the simulator still runs them
+
+VERSION := 0.1.0
+comma := ,
+BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
+NVCC ?= $(shell command -v nvcc || command -v /usr/local/cuda/bin/nvcc)
+CUDA_INCLUDE := $(if $(NVCC),$(patsubst %/cuda.h,%,$(firstword $(wildcard \
+	$(dir $(realpath $(NVCC)))../include/cuda.h))))
+
+CFLAGS ?= -O2 -g
+CXXFLAGS ?= $(CFLAGS)
+WARNINGS := -Wall -Wextra -Wshadow -Wno-unused-parameter $(if $(WERROR),-Werror)
+SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
+	-fno-omit-frame-pointer)
+INCLUDES := -D_GNU_SOURCE -DVM_VERSION='"$(VERSION)"' -Ilib/include -iquote lib -iquote tools \
+	-iquote tests -iquote .
+COMMON := $(INCLUDES) $(WARNINGS) $(SANITIZER) -pthread -fPIC -fvisibility=hidden -MMD -MP
+LINK = $(SANITIZER) -pthread $(LDFLAGS)
+
+objects = $(patsubst %,$(BUILD)/obj/%.o,$(wildcard $(1)))
+
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+.SECONDARY:
+.PHONY: all clean
+
+LIBVMEM := $(BUILD)/lib/libvmem.so.0
+LIBSIM := $(BUILD)/lib/vmem/sim/libcuda.so.1
+VMEM := $(BUILD)/bin/vmem
+# The library's objects, for programs that also need what the shared library hides.
+INTERNAL := $(BUILD)/obj/internal.a
+
+LIB_OBJECTS := $(call objects,$(foreach part,base driver tier policy pager kv,lib/$(part)/*.c))
+LIB_LIBS := -luring -lnuma -lxxhash -ldl -lm
+SIM_OBJECTS := $(call objects,lib/sim/*.c)
+
+-include kernels/build.mk lib/sim/build.mk tools/build.mk tests/build.mk
+
+all: $(LIBVMEM)
+
+$(BUILD)/obj/%.c.o: %.c
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 $(COMMON) -Wmissing-prototypes $(CPPFLAGS) $(CFLAGS) $(EXTRA) -c $< -o $@
+
+$(LIBVMEM): $(LIB_OBJECTS) lib/libvmem.map
+	@mkdir -p $(@D)
+	$(CC) -shared $(LINK) -Wl,-soname,$(@F),--version-script=lib/libvmem.map,-z,nodelete \
+		$(LIB_OBJECTS) $(LIB_LIBS) -o $@
+	ln -sf $(@F) $(@D)/libvmem.so
+
+$(INTERNAL): $(LIB_OBJECTS)
+	rm -f $@
+	$(AR) rcs $@ $^
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: MIT */
+/* Intrusive circular lists. A zeroed link is on no list; a head needs vm_list_init(). */
+#ifndef VM_BASE_LIST_H
+#define VM_BASE_LIST_H
+
+#include "base/util.h"
+
+struct vm_list {
+	struct vm_list *next;
+	struct vm_list *prev;
+};
+
+/* The body may not remove @link. */
+#define vm_list_for_each(link, head) \
+	for (struct vm_list *link = (head)->next; (link) != (head); (link) = (link)->next)
+
+/* The body may remove @link, and no other. */
+#define vm_list_for_each_safe(link, head)                                                        \
+	for (struct vm_list *link = (head)->next, *link##_next = (link)->next; (link) != (head); \
+	     (link) = link##_next, link##_next = (link)->next)
+
+static inline void vm_list_init(struct vm_list *head)
+{
+	head->next = head;
+	head->prev = head;
+}
+
+static inline bool vm_list_empty(const struct vm_list *head)
+{
+	return head->next == head;
+}
+
+static inline bool vm_list_linked(const struct vm_list *link)
+{
+	return link->next != NULL;
+}
+
+static inline void vm_list_push_back(struct vm_list *head, struct vm_list *link)
+{
+	link->next = head;
+	link->prev = head->prev;
+	head->prev->next = link;
+	head->prev = link;
+}
+
+static inline void vm_list_push_front(struct vm_list *head, struct vm_list *link)
+{
+	vm_list_push_back(head->next, link);
+}
+
+/* Does nothing to a link that is on no list. */
+static inline void vm_list_remove(struct vm_list *link)
+{
+	if (!link->next)
+		return;
+	link->prev->next = link->next;
+	link->next->prev = link->prev;
+	link->next = NULL;
+	link->prev = NULL;
+}
+
+#endif

@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: MIT
+/* The one table of settings, which feeds variables, flags, --help and the docs. */
+#include "base/settings.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/size.h"
+
+/* clang-format off */
+const struct vm_setting vm_settings[VM_SET_COUNT] = {
+	[VM_SET_DEVICE_LIMIT] = { "device-limit", "VMEM_DEVICE_LIMIT", VM_KIND_SIZE, "SIZE",
+		"GPU memory to use (default: 90% of what is free)" },
+	[VM_SET_HOST_LIMIT] = { "host-limit", "VMEM_HOST_LIMIT", VM_KIND_SIZE, "SIZE",
+		"RAM to pin (default: this GPU's share of half the available RAM)" },
+	[VM_SET_DISK_LIMIT] = { "disk-limit", "VMEM_DISK_LIMIT", VM_KIND_SIZE, "SIZE",
+		"disk space to use, or 0 (default: this GPU's share of half the free space)" },
+	[VM_SET_SPILL_DIR] = { "spill-dir", "VMEM_SPILL_DIR", VM_KIND_PATH, "DIR",
+		"where the spill file goes (default: a temporary directory on a disk)" },
+	[VM_SET_IO_ENGINE] = { "io-engine", "VMEM_IO_ENGINE", VM_KIND_CHOICE, "auto|io_uring|threads",
+		"how to reach the disk (default: io_uring, or threads where it is refused)" },
+	[VM_SET_STATS] = { "stats", "VMEM_STATS", VM_KIND_PATH, "FILE",
+		"write statistics as JSON at exit; %p is the process id" },
+	[VM_SET_VALIDATE] = { "validate", "VMEM_VALIDATE", VM_KIND_SWITCH, "0|1",
+		"check the pager's invariants after every step (slow)" },
+	[VM_SET_SIM] = { "sim", "VMEM_SIM", VM_KIND_SWITCH, "0|1",
+		"use the simulated driver, which needs no GPU" },
+	[VM_SET_SIM_MEMORY] = { "sim-memory", "VMEM_SIM_MEMORY", VM_KIND_SIZE, "SIZE",
+		"size of the simulated device (default: 1G)" },
+};
+/* clang-format on */
+
+const char *vm_setting_text(enum vm_setting_id id)
+{
+	const char *text = secure_getenv(vm_settings[id].variable);
+
+	return text && *text ? text : NULL;
+}
+
+bool vm_setting_on(enum vm_setting_id id)
+{
+	const char *text = vm_setting_text(id);
+
+	return text && strcmp(text, "0") != 0;
+}
+
+static bool is_choice(const char *choices, const char *text)
+{
+	while (*choices) {
+		size_t length = strcspn(choices, "|");
+
+		if (length == strlen(text) && strncmp(choices, text, length) == 0)
+			return true;
+		choices += length + (choices[length] == '|');
+	}
+	return false;
+}
+
+int vm_setting_check(enum vm_setting_id id, const char *name, const char *text)
+{
+	const struct vm_setting *setting = &vm_settings[id];
+	uint64_t bytes;
+
+	if (setting->kind == VM_KIND_SIZE)
+		return vm_size_parse(name, text, 0, &bytes);
+	if (setting->kind == VM_KIND_PATH)
+		return *text ? 0 : vm_fail(EINVAL, "%s: the path is empty", name);
+	if (!is_choice(setting->argument, text))
+		return vm_fail(EINVAL, "%s: \"%.64s\" is not one of %s", name, text,
+			       setting->argument);
+	return 0;
+}
+
+int vm_settings_check(void)
+{
+	int err = 0;
+
+	for (int id = 0; id < VM_SET_COUNT && !err; id++) {
+		const char *text = vm_setting_text(id);
+
+		if (text)
+			err = vm_setting_check(id, vm_settings[id].variable, text);
+	}
+	return err;
+}

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: MIT */
+/* The one table of settings, which feeds variables, flags, --help and the docs. */
+#ifndef VM_BASE_SETTINGS_H
+#define VM_BASE_SETTINGS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum vm_setting_id {
+	VM_SET_DEVICE_LIMIT,
+	VM_SET_HOST_LIMIT,
+	VM_SET_DISK_LIMIT,
+	VM_SET_SPILL_DIR,
+	VM_SET_IO_ENGINE,
+	VM_SET_STATS,
+	VM_SET_VALIDATE,
+	VM_SET_SIM,
+	VM_SET_SIM_MEMORY,
+	VM_SET_COUNT,
+};
+
+enum vm_setting_kind {
+	VM_KIND_SIZE,
+	VM_KIND_PATH,
+	VM_KIND_CHOICE, /* `argument` lists the words, between bars */
+	VM_KIND_SWITCH, /* a flag with no argument; a variable of 0 or 1 */
+};
+
+struct vm_setting {
+	const char *flag; /* without its dashes */
+	const char *variable;
+	enum vm_setting_kind kind;
+	const char *argument;
+	const char *help;
+};
+
+extern const struct vm_setting vm_settings[VM_SET_COUNT];
+
+/* The variable's value, or NULL if it is unset or empty. */
+const char *vm_setting_text(enum vm_setting_id id);
+
+bool vm_setting_on(enum vm_setting_id id);
+
+/* Checks @text as a value of the setting; an error calls the setting @name. */
+int vm_setting_check(enum vm_setting_id id, const char *name, const char *text);
+
+/* Checks every variable that is set. */
+int vm_settings_check(void);
+
+#endif

@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: MIT
+/* libcuda, opened at run time, and one GPU's primary context. */
+#include "driver/driver.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <link.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/settings.h"
+#include "base/util.h"
+
+#define USE_SIM "to run on the simulated driver, pass --sim or set VMEM_SIM=1"
+
+static const struct entry_point {
+	const char *symbol;
+	size_t offset;
+} entry_points[] = {
+#define ENTRY_POINT(name, suffix, parameters) \
+	{ "cu" #name #suffix, offsetof(struct vm_cuda, name) },
+	VM_CUDA_CALLS(ENTRY_POINT)
+};
+
+static pthread_mutex_t load_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct vm_cuda loaded;
+
+/* The directory of the library or program that this code is linked into. */
+static bool own_directory(char directory[PATH_MAX])
+{
+	struct link_map *map;
+	Dl_info info;
+
+	if (!dladdr1(&loaded, &info, (void **)&map, RTLD_DL_LINKMAP) ||
+	    !realpath(map->l_name[0] ? map->l_name : "/proc/self/exe", directory))
+		return false;
+	*strrchr(directory, '/') = '\0';
+	return true;
+}
+
+static int open_simulator(void **library)
+{
+	/* From lib/, from bin/, and from a test program. */
+	static const char *const routes[] = { ".", "../lib", "../../lib" };
+	char directory[PATH_MAX], path[PATH_MAX + 64];
+
+	if (!own_directory(directory))
+		return vm_fail(ENODEV, "cannot find the simulated driver: is /proc mounted?");
+	for (size_t i = 0; i < ARRAY_SIZE(routes); i++) {
+		snprintf(path, sizeof(path), "%s/%s/vmem/sim/libcuda.so.1", directory, routes[i]);
+		if (access(path, F_OK) != 0)
+			continue;
+		*library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+		return *library ? 0 : vm_fail(ENODEV, "cannot load the simulator: %s", dlerror());
+	}
+	return vm_fail(ENODEV,
+		       "the simulated driver, vmem/sim/libcuda.so.1, is not beside libvmem");
+}
+
+static int open_driver(void **library)
+{
+	if (vm_setting_on(VM_SET_SIM))
+		return open_simulator(library);
+	*library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+	if (!*library)
+		return vm_fail(ENODEV, "no GPU: no NVIDIA driver was found (%s); " USE_SIM,
+			       dlerror());
+	return 0;
+}
+
+static int load(struct vm_cuda *cu)
+{
+	int err = open_driver(&cu->library);
+
+	if (err)
+		return err;
+	for (size_t i = 0; i < ARRAY_SIZE(entry_points); i++) {
+		void *address = dlsym(cu->library, entry_points[i].symbol);
+
+		if (!address)
+			return vm_fail(ENODEV, "the NVIDIA driver lacks %s: install 525 or later",
+				       entry_points[i].symbol);
+		memcpy((char *)cu + entry_points[i].offset, &address, sizeof(address));
+	}
+	cu->simulated = dlsym(cu->library, "vmemsim_control") != NULL;
+	if (VM_CU(cu, Init, 0) == 0)
+		return 0;
+	if (cu->simulated)
+		return vm_fail(ENODEV, "the simulator did not start: %s", vm_error_text());
+	return vm_fail(ENODEV, "no GPU: %s; " USE_SIM, vm_error_text());
+}
+
+int vm_cuda_load(const struct vm_cuda **cu)
+{
+	struct vm_cuda fresh = { 0 };
+	int err = 0;
+
+	pthread_mutex_lock(&load_lock);
+	if (!loaded.library) {
+		err = load(&fresh);
+		if (!err)
+			loaded = fresh;
+	}
+	pthread_mutex_unlock(&load_lock);
+	*cu = &loaded;
+	return err;
+}
+
+int vm_cuda_check(const struct vm_cuda *cu, const char *call, CUresult result)
+{
+	const char *name = NULL;
+	int code = EIO;
+
+	if (result == CUDA_SUCCESS)
+		return 0;
+	if (result == CUDA_ERROR_OUT_OF_MEMORY)
+		code = ENOMEM;
+	else if (result == CUDA_ERROR_INVALID_HANDLE)
+		code = EINVAL;
+	if (cu->GetErrorName(result, &name) != CUDA_SUCCESS)
+		return vm_fail(code, "%s failed with CUDA error %d", call, (int)result);
+	return vm_fail(code, "%s failed with %s", call, name);
+}
+
+int vm_gpu_open(int ordinal, struct vm_gpu *gpu)
+{
+	int count = 0;
+	int err = vm_cuda_load(&gpu->cu);
+
+	if (!err)
+		err = VM_CU(gpu->cu, DeviceGetCount, &count);
+	if (err)
+		return err;
+	if (ordinal < 0 || ordinal >= count)
+		return vm_fail(ENODEV, "there is no GPU %d: this process sees %d", ordinal, count);
+	gpu->ordinal = ordinal;
+	err = VM_CU(gpu->cu, DeviceGet, &gpu->device, ordinal);
+	return err ? err : VM_CU(gpu->cu, DevicePrimaryCtxRetain, &gpu->context, gpu->device);
+}
+
+void vm_gpu_close(struct vm_gpu *gpu)
+{
+	gpu->cu->DevicePrimaryCtxRelease(gpu->device);
+}
+
+int vm_gpu_enter(const struct vm_gpu *gpu)
+{
+	return VM_CU(gpu->cu, CtxPushCurrent, gpu->context);
+}
+
+void vm_gpu_leave(const struct vm_gpu *gpu)
+{
+	CUcontext ours;
+
+	gpu->cu->CtxPopCurrent(&ours);
+}
+
+int vm_gpu_enter_relaxed(const struct vm_gpu *gpu, CUstreamCaptureMode *mode)
+{
+	int err = vm_gpu_enter(gpu);
+
+	if (err)
+		return err;
+	*mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+	err = VM_CU(gpu->cu, ThreadExchangeStreamCaptureMode, mode);
+	if (err)
+		vm_gpu_leave(gpu);
+	return err;
+}
+
+void vm_gpu_leave_relaxed(const struct vm_gpu *gpu, CUstreamCaptureMode mode)
+{
+	gpu->cu->ThreadExchangeStreamCaptureMode(&mode);
+	vm_gpu_leave(gpu);
+}

@@ -1,0 +1,163 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * KV caches whose sequences are contiguous at fixed addresses, wherever their bytes are.
+ *
+ * The rules of <vmem/vmem.h> apply. Calls may come from any thread. Calls on one sequence take
+ * effect in stream order; a caller that moves a sequence to another stream orders the two itself.
+ * Arrays of sequences and counts are in host memory; tensors are in device memory, 16-byte aligned.
+ */
+#ifndef VMEM_KV_H
+#define VMEM_KV_H
+
+#include <vmem/vmem.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+struct vmem_kv;
+
+enum vmem_dtype {
+	VMEM_FP16 = 1,
+	VMEM_BF16 = 2,
+};
+
+enum vmem_kv_flags {
+	/* Unmap evicted pages, so that a kernel that strays from its lease faults. Slower. */
+	VMEM_KV_UNMAP = 1 << 0,
+};
+
+struct vmem_kv_config {
+	uint32_t size;
+	uint32_t flags; /* enum vmem_kv_flags */
+	uint32_t dtype; /* enum vmem_dtype */
+	uint32_t layers;
+	uint32_t kv_heads;
+	uint32_t head_dim; /* 64, 128 or 256 */
+	uint32_t max_sequences;
+	uint32_t max_tokens;       /* of one sequence */
+	uint32_t layers_per_group; /* layers that share pages; 0 chooses */
+	uint32_t reserved;         /* 0 */
+};
+
+/* What a call works on: one layer of some distinct sequences. */
+struct vmem_kv_batch {
+	uint32_t size;
+	uint32_t layer;
+	uint32_t count;
+	/* vmem_kv_acquire() only: each sequence is readable up to here, as zeros past its end. */
+	uint32_t padded_tokens;
+	const uint32_t *sequences;
+	/*
+	 * Per sequence, the tokens to append or extend by; for vmem_kv_acquire(), how many of its
+	 * last tokens the caller will write. Null means none.
+	 */
+	const uint32_t *new_tokens;
+};
+
+/*
+ * One layer as strided arrays [sequence][token][head][dim]. Strides count elements. Everything
+ * here is fixed for the cache's life; a lease makes the batch's part of it safe to touch.
+ */
+struct vmem_kv_view {
+	uint32_t size;
+	uint32_t reserved;
+	void *k;
+	void *v;
+	const int32_t *lengths; /* device memory, by sequence */
+	uint64_t sequence_stride;
+	uint64_t token_stride;
+	uint64_t head_stride;
+};
+
+enum vmem_kv_attend_flags {
+	/*
+	 * Take no lease: the caller holds one on the batch whenever the work runs. This form can be
+	 * captured in a graph, and follows the lengths as they are at each replay.
+	 */
+	VMEM_KV_ATTEND_LEASED = 1 << 0,
+};
+
+/* One query token per sequence. Both tensors are [batch][q_heads][head_dim], in the cache's type.
+ */
+struct vmem_kv_query {
+	uint32_t size;
+	uint32_t flags;   /* enum vmem_kv_attend_flags */
+	uint32_t q_heads; /* a multiple of kv_heads */
+	float scale;      /* 0 means 1 / sqrt(head_dim) */
+	const void *q;
+	void *out;
+	/* With VMEM_KV_ATTEND_LEASED: device scratch that lets long sequences be split, or null. */
+	void *workspace;
+	uint64_t workspace_bytes; /* vmem_kv_info.workspace_bytes is always enough */
+};
+
+struct vmem_kv_info {
+	uint32_t size;
+	uint32_t layers_per_group;
+	uint32_t sequences; /* alive now */
+	uint32_t reserved;
+	uint64_t workspace_bytes;
+	uint64_t overhead_bytes; /* of the device limit and the capacity, for lengths and scratch */
+};
+
+/* What one sequence of some length takes, in whole pages. */
+struct vmem_kv_cost {
+	uint32_t size;
+	uint32_t reserved;
+	uint64_t stored_bytes; /* of vmem_stats.capacity_bytes, for all layers */
+	uint64_t lease_bytes;  /* of the device limit, while one layer is leased */
+};
+
+int vmem_kv_create(struct vmem *vm, const struct vmem_kv_config *config, struct vmem_kv **kv);
+
+/* Waits for the cache's work and frees it; call it before vmem_close(). -EBUSY while leased. */
+int vmem_kv_destroy(struct vmem_kv *kv);
+
+int vmem_kv_info(struct vmem_kv *kv, struct vmem_kv_info *info);
+int vmem_kv_cost(struct vmem_kv *kv, uint32_t tokens, struct vmem_kv_cost *cost);
+
+/* Starts an empty sequence, with the lowest free number. -EAGAIN with max_sequences alive. */
+int vmem_kv_add(struct vmem_kv *kv, struct CUstream_st *stream, uint32_t *sequence);
+
+/* Ends a sequence and frees its pages, after the work queued on it. -EBUSY while it is leased. */
+int vmem_kv_drop(struct vmem_kv *kv, uint32_t sequence, struct CUstream_st *stream);
+
+/* Shortens every layer to at most @tokens. -EBUSY while the sequence is leased. */
+int vmem_kv_truncate(struct vmem_kv *kv, uint32_t sequence, uint32_t tokens,
+		     struct CUstream_st *stream);
+
+int vmem_kv_length(struct vmem_kv *kv, uint32_t sequence, uint32_t layer, uint32_t *tokens);
+
+/*
+ * Appends to one layer. @k and @v are [token][kv_heads][head_dim], the batch's new tokens one
+ * sequence after another. On failure no sequence has grown.
+ */
+int vmem_kv_append(struct vmem_kv *kv, const struct vmem_kv_batch *batch, const void *k,
+		   const void *v, struct CUstream_st *stream);
+
+/* Grows one layer by tokens that read as zeros until the caller's own kernel fills them. */
+int vmem_kv_extend(struct vmem_kv *kv, const struct vmem_kv_batch *batch,
+		   struct CUstream_st *stream);
+
+/* Leases one layer of a batch, until vmem_release(). */
+int vmem_kv_acquire(struct vmem_kv *kv, const struct vmem_kv_batch *batch,
+		    struct CUstream_st *stream, struct vmem_kv_view *view,
+		    struct vmem_lease **lease);
+
+/*
+ * Decode attention over one layer. A batch larger than the device limit runs in parts; -E2BIG if
+ * that layer of one sequence is. An empty sequence gives zeros.
+ */
+int vmem_kv_attend(struct vmem_kv *kv, const struct vmem_kv_batch *batch,
+		   const struct vmem_kv_query *query, struct CUstream_st *stream);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

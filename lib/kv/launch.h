@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Launches of the embedded kernels on plain addresses; nothing here knows of leases. The GPU's
+ * context must be current. Launches are thread-safe, can be captured, and take batches of any
+ * size from host arrays, which they are done with when they return.
+ */
+#ifndef VM_KV_LAUNCH_H
+#define VM_KV_LAUNCH_H
+
+#include <vmem/kv.h>
+
+#include "driver/driver.h"
+
+struct vm_kernels;
+
+/* One layer. The heads of a token are contiguous. */
+struct vm_layer {
+	CUdeviceptr k;
+	CUdeviceptr v;
+	CUdeviceptr lengths;      /* int32_t, by sequence */
+	uint64_t sequence_stride; /* bytes */
+	uint64_t token_stride;    /* bytes */
+	uint32_t kv_heads;
+	uint32_t head_dim;
+	enum vmem_dtype dtype;
+};
+
+/* Writes tokens [first, first + tokens) of a sequence, which may be none, and sets its length. */
+struct vm_append {
+	uint32_t sequence;
+	uint32_t first;
+	uint32_t tokens;
+	uint32_t length;
+};
+
+struct vm_attend {
+	const uint32_t *sequences;
+	uint32_t count;
+	uint32_t q_heads;
+	/* Only tunes the split: the kernel goes by the lengths in device memory, whatever they are.
+	 */
+	uint32_t longest;
+	float scale;
+	CUdeviceptr q;
+	CUdeviceptr out;
+	CUdeviceptr
+		workspace; /* any contents; less than vm_kernels_workspace() means fewer splits */
+	uint64_t workspace_bytes;
+};
+
+int vm_kernels_load(const struct vm_gpu *gpu, struct vm_kernels **kernels);
+void vm_kernels_unload(struct vm_kernels *kernels);
+
+/* The scratch that lets any launch with this head size fill the GPU. */
+uint64_t vm_kernels_workspace(const struct vm_kernels *kernels, uint32_t head_dim);
+
+/* @k and @v are packed [token][head][dim], in the order of @items; both 0 writes zeros. */
+int vm_launch_append(const struct vm_kernels *kernels, const struct vm_layer *layer,
+		     const struct vm_append *items, uint32_t count, CUdeviceptr k, CUdeviceptr v,
+		     CUstream stream);
+
+/* Reads no token at or past a sequence's length. */
+int vm_launch_attend(const struct vm_kernels *kernels, const struct vm_layer *layer,
+		     const struct vm_attend *attend, CUstream stream);
+
+#endif

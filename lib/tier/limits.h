@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: MIT */
+/* Each tier's limit and the spill directory: from the caller, the variables or the machine. */
+#ifndef VM_TIER_LIMITS_H
+#define VM_TIER_LIMITS_H
+
+#include <linux/limits.h>
+
+#include "tier/spill.h"
+
+struct vm_machine {
+	uint64_t device_free;
+	uint64_t device_total;
+	unsigned int gpus; /* that share the RAM and the disk */
+	const char *root;  /* put before /proc and /sys: "", or a test's directory */
+};
+
+/*
+ * Multiples of VMEM_PAGE_SIZE. The device limit is at least two pages. The host limit is 0, and
+ * the disk limit then too, or at least two pages.
+ */
+struct vm_limits {
+	uint64_t device;
+	uint64_t host;
+	uint64_t disk;
+	enum vm_io_engine engine;
+	char spill_dir[PATH_MAX]; /* empty when `disk` is 0 */
+};
+
+int vm_limits_resolve(const struct vmem_config *config, const struct vm_machine *machine,
+		      struct vm_limits *limits);
+
+#endif

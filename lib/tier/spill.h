@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: MIT */
+/* The disk tier: a nameless file of checksummed slots, read and written in the background. */
+#ifndef VM_TIER_SPILL_H
+#define VM_TIER_SPILL_H
+
+#include <vmem/vmem.h>
+
+#include "base/list.h"
+
+#define VM_SLOT_SIZE VMEM_PAGE_SIZE
+#define VM_SPILL_DEPTH 32 /* requests in flight, unless the configuration says otherwise */
+
+enum vm_io_engine { VM_IO_AUTO, VM_IO_URING, VM_IO_THREADS };
+
+struct vm_spill;
+
+struct vm_spill_config {
+	const char *dir;
+	uint64_t limit; /* bytes; the file's blocks never pass it */
+	enum vm_io_engine engine;
+	unsigned int depth; /* 0 means VM_SPILL_DEPTH */
+};
+
+/* The words of struct vmem_stats. */
+struct vm_spill_mode {
+	const char *engine;
+	const char *io;
+	const char *file;
+};
+
+struct vm_slot {
+	uint64_t checksum; /* set by a write, checked by a read */
+	uint32_t index;
+};
+
+/* One slot's transfer. The spill file owns it, and its buffer, until it calls `done`. */
+struct vm_spill_request {
+	struct vm_slot *slot;
+	void *buffer; /* VM_SLOT_SIZE bytes, 4 KiB aligned */
+	bool write;
+	/*
+	 * Runs on an I/O thread with no lock held, never inside vm_spill_submit(), and may submit.
+	 * @result is 0 or a negative errno, whose sentence is then that thread's vm_error_text().
+	 */
+	void (*done)(struct vm_spill_request *request, int result);
+
+	/* The spill file's own. */
+	struct vm_list link;
+	uint32_t transferred;
+	uint32_t retries;
+};
+
+int vm_spill_open(const struct vm_spill_config *config, struct vm_spill **spill);
+
+/* Waits for every request. */
+void vm_spill_close(struct vm_spill *spill);
+
+struct vm_spill_mode vm_spill_mode(const struct vm_spill *spill);
+
+/* For benchmarks and tests, which look at the file itself. */
+int vm_spill_fd(const struct vm_spill *spill);
+
+/*
+ * Neither makes a system call, and the caller serialises them. Freed slots are taken before the
+ * file grows. -ENOSPC at the limit.
+ */
+int vm_spill_take_slot(struct vm_spill *spill, struct vm_slot *slot);
+void vm_spill_put_slot(struct vm_spill *spill, const struct vm_slot *slot);
+
+/* Queues any number of requests, from any thread, and never blocks. Reads go before writes. */
+void vm_spill_submit(struct vm_spill *spill, struct vm_spill_request *request);
+
+#endif
