@@ -57,6 +57,13 @@ static bool is_choice(const char *choices, const char *text)
 	return false;
 }
 
+int vm_choice_check(const char *name, const char *choices, const char *text)
+{
+	if (!is_choice(choices, text))
+		return vm_fail(EINVAL, "%s: \"%.64s\" is not one of %s", name, text, choices);
+	return 0;
+}
+
 int vm_setting_check(enum vm_setting_id id, const char *name, const char *text)
 {
 	const struct vm_setting *setting = &vm_settings[id];
@@ -66,10 +73,7 @@ int vm_setting_check(enum vm_setting_id id, const char *name, const char *text)
 		return vm_size_parse(name, text, 0, &bytes);
 	if (setting->kind == VM_KIND_PATH)
 		return *text ? 0 : vm_fail(EINVAL, "%s: the path is empty", name);
-	if (!is_choice(setting->argument, text))
-		return vm_fail(EINVAL, "%s: \"%.64s\" is not one of %s", name, text,
-			       setting->argument);
-	return 0;
+	return vm_choice_check(name, setting->argument, text);
 }
 
 int vm_settings_check(void)

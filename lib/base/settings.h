@@ -41,6 +41,9 @@ const char *vm_setting_text(enum vm_setting_id id);
 
 bool vm_setting_on(enum vm_setting_id id);
 
+/* Checks that @text is one of the words between the bars of @choices. */
+int vm_choice_check(const char *name, const char *choices, const char *text);
+
 /* Checks @text as a value of the setting; an error calls the setting @name. */
 int vm_setting_check(enum vm_setting_id id, const char *name, const char *text);
 
