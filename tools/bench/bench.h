@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What a benchmark needs. Each is one file in this directory, which registers itself:
+ *
+ *	static uint64_t size = GIB;
+ *	static const struct flag flags[] = {
+ *		FLAG_SIZE("size", &size, MIB, TIB, "bytes to move"),
+ *		FLAG_END,
+ *	};
+ *
+ *	static int measure(struct bench_run *run)
+ *	{
+ *		...
+ *		bench_report(run, &(struct bench_row){ .name = "read", .value = 6.1, .unit = "GB/s",
+ *						       .baseline = "fio", .baseline_value = 6.4 });
+ *		return 0;
+ *	}
+ *
+ *	BENCH(disk, .summary = "...", .flags = flags, .measure = measure);
+ */
+#ifndef TOOLS_BENCH_BENCH_H
+#define TOOLS_BENCH_BENCH_H
+
+#include "base/util.h"
+#include "cli/command.h"
+#include "cli/flags.h"
+#include "driver/driver.h"
+
+struct bench_run {
+	/* With needs_gpu: GPU 0, current on this thread. Keep sizes small if gpu.cu->simulated. */
+	struct vm_gpu gpu;
+	const char *operand;
+	json_t *report; /* what --json prints; a benchmark may add keys of its own */
+	bool incomplete;
+};
+
+struct bench {
+	const char *name;
+	const char *summary;      /* one line, for the list of benchmarks */
+	const char *about;        /* for its --help; null means the summary */
+	const char *examples;     /* whole lines, or null */
+	const char *operand;      /* as in struct usage */
+	const struct flag *flags; /* or null; --json and the settings are always there */
+	bool needs_gpu;
+	/*
+	 * Called with the flags stored and the VMEM_* variables set. Returns 0, or a negative errno
+	 * with its sentence in vm_error_text(): wrap calls of the public API in from_library().
+	 */
+	int (*measure)(struct bench_run *run);
+	struct bench *next;
+};
+
+/* Its ratio is value / baseline_value. */
+struct bench_row {
+	const char *name;
+	double value;
+	const char *unit;
+	const char *baseline; /* its name; null for a figure that has none */
+	double baseline_value;
+};
+
+/* Adds a row, copying its strings. The rows are printed when the benchmark returns. */
+void bench_report(struct bench_run *run, const struct bench_row *row);
+
+/* Adds a line under the table: the conditions of the run, or what was left out and why. */
+void bench_note(struct bench_run *run, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
+
+/* Sorts @values, and returns the one that @fraction of them do not exceed: 0.5 is the median. */
+double bench_quantile(double *values, size_t count, double fraction);
+
+void bench_register(struct bench *bench);
+
+#define BENCH(id, ...)                                               \
+	static struct bench bench_##id;                              \
+	__attribute__((constructor)) static void register_##id(void) \
+	{                                                            \
+		bench_register(&bench_##id);                         \
+	}                                                            \
+	static struct bench bench_##id = { .name = #id, __VA_ARGS__ }
+
+#endif

@@ -1,0 +1,23 @@
+# SPDX-License-Identifier: MIT
+# The vmem command, and one program per tools/examples/*.c. They call the shared library, and take
+# only helpers such as the driver's table from its objects.
+
+TOOL_OBJECTS := $(call objects,$(foreach part,cli replay bench,tools/$(part)/*.c))
+TOOL_LIBS := -ljansson -lcsv $(LIB_LIBS)
+# The command without its main(), for tests of its parts.
+TOOL_PARTS := $(BUILD)/obj/tools.a
+EXAMPLES := $(patsubst tools/%.c,$(BUILD)/%,$(wildcard tools/examples/*.c))
+
+all: $(VMEM) $(EXAMPLES)
+
+$(VMEM): $(TOOL_OBJECTS) $(LIBVMEM) $(INTERNAL)
+	@mkdir -p $(@D)
+	$(CC) $(LINK) -Wl,-rpath,'$$ORIGIN/../lib' $^ $(TOOL_LIBS) -o $@
+
+$(BUILD)/examples/%: $(BUILD)/obj/tools/examples/%.c.o $(LIBVMEM) $(INTERNAL)
+	@mkdir -p $(@D)
+	$(CC) $(LINK) -Wl,-rpath,'$$ORIGIN/../lib' $^ $(LIB_LIBS) -o $@
+
+$(TOOL_PARTS): $(filter-out %/main.c.o,$(TOOL_OBJECTS))
+	rm -f $@
+	$(AR) rcs $@ $^

@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: MIT
+/* How the subcommands report their results and failures. */
+#include "cli/command.h"
+
+#include <stdio.h>
+
+int command_failed(void)
+{
+	fflush(stdout);
+	fprintf(stderr, "vmem: %s\n", vm_error_text());
+	return STATUS_FAILED;
+}
+
+int command_misused(const char *command)
+{
+	command_failed();
+	fprintf(stderr, "See 'vmem %s%s--help'.\n", command, *command ? " " : "");
+	return STATUS_USAGE;
+}
+
+int command_print_json(json_t *value)
+{
+	if (!value)
+		return vm_fail(ENOMEM, "out of memory for the report");
+	/* A failed write shows when main() flushes the stream. */
+	json_dumpf(value, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+	putchar('\n');
+	json_decref(value);
+	return 0;
+}

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: MIT */
+/* The subcommands of vmem, and how they end. */
+#ifndef TOOLS_CLI_COMMAND_H
+#define TOOLS_CLI_COMMAND_H
+
+#include <jansson.h>
+#include <vmem/vmem.h>
+
+#include "base/error.h"
+
+#define SIMULATED_TIMINGS "This ran on the simulated driver: its timings are not a GPU's."
+
+enum status {
+	STATUS_OK = 0,
+	STATUS_FAILED = 1,
+	STATUS_USAGE = 2,
+	STATUS_MISMATCH = 3, /* the run finished, and an output was wrong */
+};
+
+/* Each takes the arguments from its own name on, and returns an enum status. */
+int replay_main(int argc, char **argv);
+int bench_main(int argc, char **argv);
+
+/*
+ * The command's error text (vm_fail(), vm_error_text()) is apart from the shared library's. This
+ * passes @err on, and copies vmem_last_error() if it is a failure: from_library(vmem_open(...)).
+ */
+static inline int from_library(int err)
+{
+	if (err)
+		vm_error_set("%s", vmem_last_error());
+	return err;
+}
+
+/* Prints vm_error_text() to standard error, and returns STATUS_FAILED. */
+int command_failed(void);
+
+/* The same for a mistake in the arguments of "vmem @command"; returns STATUS_USAGE. */
+int command_misused(const char *command);
+
+/* Prints @value to standard output and frees it. A null @value is taken as a lack of memory. */
+int command_print_json(json_t *value);
+
+#endif
