@@ -48,6 +48,8 @@ struct vm_spill_request {
 	struct vm_list link;
 	uint32_t transferred;
 	uint32_t retries;
+	uint32_t flush_errors;
+	int result;
 };
 
 int vm_spill_open(const struct vm_spill_config *config, struct vm_spill **spill);

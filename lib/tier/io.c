@@ -1,0 +1,378 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The queue of slot transfers, and the threads that carry them out.
+ *
+ *   io_uring:  waiting -> the ring's thread -> moved -> a worker finishes it
+ *   threads:   waiting -> a worker moves it, and finishes it
+ *
+ * The ring's thread only starts and reaps, so no checksum delays the next transfer. If the ring
+ * stops taking transfers, the workers take over. Workers start one another as the load asks.
+ */
+#include "tier/io.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/thread.h"
+#include "tier/io_ring.h"
+
+#define DIRECT_ALIGNMENT 4096
+#define MAX_RETRIES 16 /* attempts in a row that move nothing */
+#define RETRY_PAUSE_US 100
+#define MAX_FINISHERS 8
+
+/* First in, first out, but reads before writes: somebody is waiting for a read. */
+struct queue {
+	struct vm_list reads;
+	struct vm_list writes;
+};
+
+struct vm_io {
+	struct vm_io_config config;
+	struct vm_ring *ring;
+	pthread_t ring_thread;
+	unsigned int in_ring;   /* the ring's thread's own */
+	unsigned int finishers; /* the most workers beside a ring */
+	atomic_bool use_ring;   /* changes under the lock */
+
+	pthread_mutex_t lock; /* for all below */
+	pthread_cond_t work;
+	pthread_cond_t drained;
+	struct queue waiting;
+	struct queue moved;
+	size_t unfinished;
+	unsigned int backlog; /* the length of `moved` */
+	bool ring_hungry;     /* its thread has room, and must be woken for more */
+	bool stopping;
+	bool hiring; /* a worker is starting another */
+	unsigned int idle;
+	unsigned int worker_count;
+	pthread_t workers[]; /* `depth` of them */
+};
+
+static void queue_init(struct queue *queue)
+{
+	vm_list_init(&queue->reads);
+	vm_list_init(&queue->writes);
+}
+
+static bool queue_empty(const struct queue *queue)
+{
+	return vm_list_empty(&queue->reads) && vm_list_empty(&queue->writes);
+}
+
+static struct vm_list *queue_list(struct queue *queue, const struct vm_spill_request *request)
+{
+	return request->write ? &queue->writes : &queue->reads;
+}
+
+static struct vm_spill_request *queue_pop(struct queue *queue)
+{
+	struct vm_list *link =
+		vm_list_empty(&queue->reads) ? queue->writes.next : queue->reads.next;
+
+	if (link == &queue->writes)
+		return NULL;
+	vm_list_remove(link);
+	return container_of(link, struct vm_spill_request, link);
+}
+
+static struct vm_transfer remainder_of(struct vm_spill_request *request)
+{
+	return (struct vm_transfer){
+		.tag = request,
+		.buffer = (char *)request->buffer + request->transferred,
+		.offset = (uint64_t)vm_slot_offset(request->slot) + request->transferred,
+		.size = VM_SLOT_SIZE - request->transferred,
+		.write = request->write,
+	};
+}
+
+/* Books an attempt that gave @result, bytes or a negative errno. True if another must follow. */
+static bool advance(struct vm_io *io, struct vm_spill_request *request, int result)
+{
+	if (result >= DIRECT_ALIGNMENT) {
+		/* Direct I/O cannot resume in the middle of a block, so that block moves again. */
+		request->transferred += vm_round_down(result, DIRECT_ALIGNMENT);
+		request->retries = 0;
+		request->result = 0;
+		return request->transferred < VM_SLOT_SIZE;
+	}
+	request->result = result < 0 ? result : -ENODATA;
+	switch (request->result) {
+	case -EINVAL:     /* the filesystem took the flag, and refuses direct I/O */
+	case -EOPNOTSUPP: /* likewise */
+	case -EFAULT:     /* the kernel cannot pin the buffer */
+		vm_spill_file_use_cache(io->config.file);
+		break;
+	case -ENODATA:
+	case -EINTR:
+	case -EAGAIN:
+	case -ECANCELED:
+	case -ENOMEM:
+		usleep(RETRY_PAUSE_US * request->retries);
+		break;
+	default:
+		return false;
+	}
+	return ++request->retries < MAX_RETRIES;
+}
+
+static void move_on_this_thread(struct vm_io *io, struct vm_spill_request *request)
+{
+	struct vm_spill_file *file = io->config.file;
+	ssize_t moved;
+
+	do {
+		struct vm_transfer rest = remainder_of(request);
+
+		request->result = vm_spill_file_begin(file, request);
+		if (request->result)
+			return;
+		moved = rest.write ? pwrite(file->fd, rest.buffer, rest.size, (off_t)rest.offset) :
+				     pread(file->fd, rest.buffer, rest.size, (off_t)rest.offset);
+	} while (advance(io, request, moved < 0 ? -errno : (int)moved));
+}
+
+/* Under the lock. */
+static void feed_ring(struct vm_io *io)
+{
+	if (io->ring_hungry && !queue_empty(&io->waiting)) {
+		io->ring_hungry = false;
+		vm_ring_wake(io->ring);
+	}
+}
+
+static void *run_worker(void *arg);
+
+/* Under the lock, which it may drop. Failure is harmless: the workers that exist do the work. */
+static void hire_worker(struct vm_io *io)
+{
+	unsigned int most = io->use_ring ? io->finishers : io->config.depth;
+	pthread_t thread;
+	int err;
+
+	if (io->idle || io->hiring || io->worker_count >= most)
+		return;
+	io->hiring = true;
+	io->idle++; /* until it first looks for work */
+	pthread_mutex_unlock(&io->lock);
+	err = vm_thread_start(&thread, "vmem-disk", run_worker, io);
+	pthread_mutex_lock(&io->lock);
+	io->hiring = false;
+	if (err)
+		io->idle--;
+	else
+		io->workers[io->worker_count++] = thread;
+	pthread_cond_broadcast(&io->work);
+}
+
+/* Under the lock, which it drops meanwhile. False if there was nothing to do. */
+static bool serve_one(struct vm_io *io)
+{
+	struct vm_spill_request *request = queue_pop(&io->moved);
+	bool moved = request != NULL;
+
+	if (moved) {
+		io->backlog--;
+		feed_ring(io);
+	} else if (!io->use_ring) {
+		request = queue_pop(&io->waiting);
+	}
+	if (!request)
+		return false;
+	hire_worker(io);
+	pthread_mutex_unlock(&io->lock);
+	if (!moved)
+		move_on_this_thread(io, request);
+	io->config.finish(io->config.owner, request, request->result);
+	pthread_mutex_lock(&io->lock);
+	if (!--io->unfinished)
+		pthread_cond_signal(&io->drained);
+	return true;
+}
+
+static void *run_worker(void *arg)
+{
+	struct vm_io *io = arg;
+
+	pthread_mutex_lock(&io->lock);
+	/* Not before it is counted, or it could not hire the next. */
+	while (io->hiring)
+		pthread_cond_wait(&io->work, &io->lock);
+	while (!io->stopping) {
+		io->idle--;
+		while (serve_one(io))
+			continue;
+		io->idle++;
+		pthread_cond_wait(&io->work, &io->lock);
+	}
+	pthread_mutex_unlock(&io->lock);
+	return NULL;
+}
+
+/* From the ring's thread: @request has moved or failed, unless it must go @again. */
+static void hand_back(struct vm_io *io, struct vm_spill_request *request, bool again)
+{
+	pthread_mutex_lock(&io->lock);
+	if (again) {
+		vm_list_push_front(queue_list(&io->waiting, request), &request->link);
+	} else {
+		vm_list_push_back(queue_list(&io->moved, request), &request->link);
+		io->backlog++;
+	}
+	if (!again || !io->use_ring)
+		pthread_cond_signal(&io->work);
+	pthread_mutex_unlock(&io->lock);
+}
+
+static void abandon_ring(struct vm_io *io)
+{
+	pthread_mutex_lock(&io->lock);
+	io->use_ring = false;
+	pthread_cond_broadcast(&io->work);
+	pthread_mutex_unlock(&io->lock);
+}
+
+static void start_in_ring(struct vm_io *io, struct vm_spill_request *request)
+{
+	struct vm_transfer rest = remainder_of(request);
+
+	request->result = vm_spill_file_begin(io->config.file, request);
+	if (request->result) {
+		hand_back(io, request, false);
+	} else if (vm_ring_start(io->ring, &rest)) {
+		abandon_ring(io);
+		hand_back(io, request, true);
+	} else {
+		io->in_ring++;
+	}
+}
+
+static void *run_ring(void *arg)
+{
+	struct vm_io *io = arg;
+	struct vm_completion done;
+
+	for (;;) {
+		struct vm_spill_request *request = NULL;
+		bool room, stopping;
+
+		for (; vm_ring_reap(io->ring, &done); io->in_ring--)
+			hand_back(io, done.tag, advance(io, done.tag, done.result));
+		pthread_mutex_lock(&io->lock);
+		room = io->use_ring && io->in_ring < io->config.depth;
+		/* Outrunning the workers would only fill the page cache, in buffered mode. */
+		if (room && io->backlog < io->config.depth)
+			request = queue_pop(&io->waiting);
+		io->ring_hungry = room && !request;
+		stopping = io->stopping;
+		pthread_mutex_unlock(&io->lock);
+		if (stopping)
+			return NULL;
+		if (request)
+			start_in_ring(io, request);
+		else
+			vm_ring_wait(io->ring);
+	}
+}
+
+void vm_io_submit(struct vm_io *io, struct vm_spill_request *request)
+{
+	request->transferred = 0;
+	request->retries = 0;
+	pthread_mutex_lock(&io->lock);
+	vm_list_push_back(queue_list(&io->waiting, request), &request->link);
+	io->unfinished++;
+	if (io->use_ring)
+		feed_ring(io);
+	else
+		pthread_cond_signal(&io->work);
+	pthread_mutex_unlock(&io->lock);
+}
+
+bool vm_io_uses_ring(const struct vm_io *io)
+{
+	return io->use_ring;
+}
+
+static unsigned int count_finishers(unsigned int depth)
+{
+	unsigned int most = vm_min(depth, MAX_FINISHERS);
+	cpu_set_t cpus;
+
+	if (sched_getaffinity(0, sizeof(cpus), &cpus))
+		return most;
+	return vm_min(most, vm_max(CPU_COUNT(&cpus), 2));
+}
+
+static int open_ring(struct vm_io *io)
+{
+	int err = vm_ring_open(io->config.file->fd, io->config.depth, &io->ring);
+
+	if (err && io->config.engine == VM_IO_AUTO)
+		return 0;
+	if (err)
+		return vm_fail(-err,
+			       "io_uring is refused here (%s): set VMEM_IO_ENGINE (--io-engine) to "
+			       "auto or threads",
+			       strerror(-err));
+	io->use_ring = true;
+	err = vm_thread_start(&io->ring_thread, "vmem-ring", run_ring, io);
+	if (err) {
+		vm_ring_close(io->ring);
+		io->ring = NULL;
+	}
+	return err;
+}
+
+int vm_io_open(const struct vm_io_config *config, struct vm_io **out)
+{
+	struct vm_io *io = calloc(1, sizeof(*io) + config->depth * sizeof(pthread_t));
+	int err;
+
+	if (!io)
+		return vm_fail(ENOMEM, "out of memory for the spill file's queue");
+	io->config = *config;
+	io->finishers = count_finishers(config->depth);
+	pthread_mutex_init(&io->lock, NULL);
+	vm_cond_init(&io->work);
+	vm_cond_init(&io->drained);
+	queue_init(&io->waiting);
+	queue_init(&io->moved);
+	io->idle = 1;
+	err = config->engine == VM_IO_THREADS ? 0 : open_ring(io);
+	if (!err)
+		err = vm_thread_start(&io->workers[0], "vmem-disk", run_worker, io);
+	if (err) {
+		vm_io_close(io);
+		return err;
+	}
+	io->worker_count = 1;
+	*out = io;
+	return 0;
+}
+
+void vm_io_close(struct vm_io *io)
+{
+	pthread_mutex_lock(&io->lock);
+	while (io->unfinished)
+		pthread_cond_wait(&io->drained, &io->lock);
+	io->stopping = true;
+	pthread_cond_broadcast(&io->work);
+	pthread_mutex_unlock(&io->lock);
+	for (unsigned int i = 0; i < io->worker_count; i++)
+		pthread_join(io->workers[i], NULL);
+	if (io->ring) {
+		vm_ring_wake(io->ring);
+		pthread_join(io->ring_thread, NULL);
+		vm_ring_close(io->ring);
+	}
+	pthread_cond_destroy(&io->drained);
+	pthread_cond_destroy(&io->work);
+	pthread_mutex_destroy(&io->lock);
+	free(io);
+}

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: MIT */
+/* The queue of slot transfers, and the threads that carry them out. */
+#ifndef VM_TIER_IO_H
+#define VM_TIER_IO_H
+
+#include "tier/spill_file.h"
+
+#define VM_IO_MAX_DEPTH 1024
+
+struct vm_io;
+
+struct vm_io_config {
+	struct vm_spill_file *file;
+	enum vm_io_engine engine;
+	unsigned int depth;
+	/*
+	 * Runs once a request, with no lock held and on several threads at once. It may be slow,
+	 * and may submit. @result is 0 if the whole slot moved, or a negative errno.
+	 */
+	void (*finish)(void *owner, struct vm_spill_request *request, int result);
+	void *owner;
+};
+
+int vm_io_open(const struct vm_io_config *config, struct vm_io **out);
+
+/* Waits for every request, those that `finish` submits too. */
+void vm_io_close(struct vm_io *io);
+
+void vm_io_submit(struct vm_io *io, struct vm_spill_request *request);
+
+bool vm_io_uses_ring(const struct vm_io *io);
+
+#endif

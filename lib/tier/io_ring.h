@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: MIT */
+/* An io_uring that one thread drives, and that any thread can wake. */
+#ifndef VM_TIER_IO_RING_H
+#define VM_TIER_IO_RING_H
+
+#include "base/util.h"
+
+struct vm_ring;
+
+/* One read or write. */
+struct vm_transfer {
+	void *tag;
+	void *buffer;
+	uint64_t offset;
+	uint32_t size;
+	bool write;
+};
+
+struct vm_completion {
+	void *tag;
+	int result; /* bytes, or a negative errno */
+};
+
+/* Proves that the ring can read @fd, which is empty. Sets no sentence. */
+int vm_ring_open(int fd, unsigned int depth, struct vm_ring **out);
+void vm_ring_close(struct vm_ring *ring);
+
+/*
+ * At most `depth` transfers may be unreaped. After a failure the transfer has not started and
+ * never will, and the ring may only be reaped.
+ */
+int vm_ring_start(struct vm_ring *ring, const struct vm_transfer *transfer);
+
+/* False if nothing has completed. */
+bool vm_ring_reap(struct vm_ring *ring, struct vm_completion *completion);
+
+/* Sleeps until a completion, or a vm_ring_wake() since the last sleep. May return early. */
+void vm_ring_wait(struct vm_ring *ring);
+void vm_ring_wake(struct vm_ring *ring);
+
+#endif

@@ -1,0 +1,275 @@
+// SPDX-License-Identifier: MIT
+/* The nameless file behind the disk tier, and what its filesystem allows. */
+#include "tier/spill_file.h"
+
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/size.h"
+
+#define GROWTH_STEP (256 * MIB)
+#define ELSEWHERE "set VMEM_SPILL_DIR (--spill-dir) to another directory"
+
+/*
+ * Descriptors that a forked child closes, so that it cannot keep the blocks after its parent has
+ * gone. 0 is an empty entry. There is no lock, which fork() would have to order against others.
+ */
+static atomic_int open_files[256];
+
+static void close_in_child(void)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(open_files); i++) {
+		int fd = atomic_exchange(&open_files[i], 0);
+
+		if (fd)
+			close(fd);
+	}
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, close_in_child);
+}
+
+static void replace_open_file(int from, int to)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, watch_forks);
+	for (size_t i = 0; i < ARRAY_SIZE(open_files); i++) {
+		int expected = from;
+
+		if (atomic_compare_exchange_strong(&open_files[i], &expected, to))
+			return;
+	}
+}
+
+/* The next three return a descriptor or a negative errno. */
+static int create_and_unlink(const char *dir)
+{
+	char path[PATH_MAX];
+	int fd, err;
+
+	if (snprintf(path, sizeof(path), "%s/.vmem-XXXXXX", dir) >= (int)sizeof(path))
+		return -ENAMETOOLONG;
+	fd = mkostemp(path, O_CLOEXEC);
+	if (fd < 0)
+		return -errno;
+	if (unlink(path) == 0)
+		return fd;
+	err = -errno;
+	close(fd);
+	return err;
+}
+
+/* A program that closed its standard output must not print into the spill file. */
+static int move_above_stdio(int fd)
+{
+	int moved;
+
+	if (fd < 0 || fd > STDERR_FILENO)
+		return fd;
+	moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	if (moved < 0)
+		moved = -errno;
+	close(fd);
+	return moved;
+}
+
+static int create_nameless(const char *dir, bool *unlinked)
+{
+	/* O_EXCL: nobody can give it a name later. */
+	int fd = open(dir, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+
+	/* Filesystems refuse O_TMPFILE in many words. A real obstacle stops the second way too. */
+	*unlinked = fd < 0;
+	return move_above_stdio(fd < 0 ? create_and_unlink(dir) : fd);
+}
+
+/* On btrfs an overwrite would otherwise take new blocks. Other filesystems refuse the flag. */
+static void overwrite_in_place(int fd)
+{
+	int flags = 0;
+
+	if (ioctl(fd, FS_IOC_GETFLAGS, &flags) == 0) {
+		flags |= FS_NOCOW_FL;
+		ioctl(fd, FS_IOC_SETFLAGS, &flags);
+	}
+}
+
+int vm_spill_dir_fail(const char *dir, int code)
+{
+	return vm_fail(code, "cannot make a file in spill directory " VM_DIR " (%s): %s", dir,
+		       strerror(code), code == EMFILE ? "raise ulimit -n" : ELSEWHERE);
+}
+
+int vm_spill_file_open(struct vm_spill_file *file, const char *dir, uint64_t limit)
+{
+	*file = (struct vm_spill_file){ .limit = limit };
+	file->fd = *dir ? create_nameless(dir, &file->unlinked) : -ENOENT;
+	if (file->fd < 0)
+		return vm_spill_dir_fail(dir, -file->fd);
+	replace_open_file(0, file->fd);
+	snprintf(file->dir, sizeof(file->dir), "%s", dir);
+	overwrite_in_place(file->fd);
+	file->direct = fcntl(file->fd, F_SETFL, O_DIRECT) == 0;
+	/* Read-ahead would leave the neighbours of a buffered read in the page cache. */
+	posix_fadvise(file->fd, 0, 0, POSIX_FADV_RANDOM);
+	pthread_mutex_init(&file->lock, NULL);
+	pthread_mutex_init(&file->flush_lock, NULL);
+	return 0;
+}
+
+static bool resize(struct vm_spill_file *file, uint64_t size)
+{
+	if (ftruncate(file->fd, (off_t)size))
+		return false;
+	file->size = size;
+	return true;
+}
+
+void vm_spill_file_close(struct vm_spill_file *file)
+{
+	/* Frees the blocks even if a child from a bare clone() still holds the descriptor. */
+	resize(file, 0);
+	replace_open_file(file->fd, 0);
+	close(file->fd);
+	pthread_mutex_destroy(&file->flush_lock);
+	pthread_mutex_destroy(&file->lock);
+}
+
+static uint64_t file_size_limit(void)
+{
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_FSIZE, &limit) ? UINT64_MAX : limit.rlim_cur;
+}
+
+/*
+ * ext4 and xfs run direct writes that extend a file one at a time, so keep its end ahead of them.
+ * The new part is a hole, which takes no space. If that fails, the write extends the file itself,
+ * or finds the reason. `size` rises regardless: a later step must never cut such a write off.
+ */
+static void grow(struct vm_spill_file *file, uint64_t end, uint64_t most)
+{
+	pthread_mutex_lock(&file->lock);
+	if (end > file->size && !resize(file, vm_min(vm_round_up(end, GROWTH_STEP), most)))
+		file->size = end;
+	pthread_mutex_unlock(&file->lock);
+}
+
+int vm_spill_file_begin(struct vm_spill_file *file, struct vm_spill_request *request)
+{
+	uint64_t end = (uint64_t)vm_slot_offset(request->slot) + VM_SLOT_SIZE;
+	uint64_t most;
+
+	if (!request->write)
+		return 0;
+	/*
+	 * Asked each time, since it can change. If it falls just after, the kernel sends SIGXFSZ to
+	 * the thread that writes, which blocks it.
+	 */
+	most = vm_min(file_size_limit(), file->limit);
+	if (end > most)
+		return -EFBIG;
+	grow(file, end, most);
+	if (!request->transferred)
+		request->flush_errors = file->flush_errors;
+	return 0;
+}
+
+void vm_spill_file_use_cache(struct vm_spill_file *file)
+{
+	pthread_mutex_lock(&file->lock);
+	/* The flag goes first, so that no buffered write ends without a flush. */
+	if (atomic_exchange(&file->direct, false))
+		fcntl(file->fd, F_SETFL, 0);
+	pthread_mutex_unlock(&file->lock);
+}
+
+/*
+ * The kernel reports a failed write-back once, to whoever asks first, and does not say whose bytes
+ * were lost. So one failure fails every write that had begun by then.
+ */
+static int flush(struct vm_spill_file *file, const struct vm_spill_request *request)
+{
+	int err;
+
+	pthread_mutex_lock(&file->flush_lock);
+	if (fdatasync(file->fd)) {
+		file->flush_error = -errno;
+		file->flush_errors++;
+	}
+	err = request->flush_errors == file->flush_errors ? 0 : file->flush_error;
+	pthread_mutex_unlock(&file->flush_lock);
+	return err;
+}
+
+int vm_spill_file_end(struct vm_spill_file *file, const struct vm_spill_request *request)
+{
+	int err = 0;
+
+	if (file->direct)
+		return 0;
+	if (request->write && request->transferred)
+		err = flush(file, request);
+	posix_fadvise(file->fd, vm_slot_offset(request->slot), VM_SLOT_SIZE, POSIX_FADV_DONTNEED);
+	return err;
+}
+
+static uint64_t allocated_bytes(const struct vm_spill_file *file)
+{
+	struct stat status;
+
+	return fstat(file->fd, &status) ? 0 : (uint64_t)status.st_blocks * 512;
+}
+
+static int fail_too_large(const struct vm_spill_file *file)
+{
+	uint64_t most = file_size_limit();
+
+	if (most < file->limit)
+		return vm_fail(EFBIG,
+			       "the file in spill directory " VM_DIR " reached the file-size limit "
+			       "of %s: raise ulimit -f, or lower VMEM_DISK_LIMIT (--disk-limit)",
+			       file->dir, VM_SIZE(most));
+	return vm_fail(EFBIG,
+		       "spill directory " VM_DIR " allows no larger file (%s used): " ELSEWHERE,
+		       file->dir, VM_SIZE(allocated_bytes(file)));
+}
+
+int vm_spill_file_fail(const struct vm_spill_file *file, bool write, int err)
+{
+	switch (err) {
+	case -ENOSPC:
+		return vm_fail(ENOSPC,
+			       "spill directory " VM_DIR
+			       " is full (%s used): free some space there, or " ELSEWHERE,
+			       file->dir, VM_SIZE(allocated_bytes(file)));
+	case -EDQUOT:
+		return vm_fail(EDQUOT,
+			       "spill directory " VM_DIR
+			       " is over its quota (%s used): raise the quota, or " ELSEWHERE,
+			       file->dir, VM_SIZE(allocated_bytes(file)));
+	case -EFBIG:
+		return fail_too_large(file);
+	case -EBADMSG:
+		return vm_fail(EIO,
+			       "the disk under spill directory " VM_DIR " returned bytes that fail "
+			       "their checksum: check that disk, or " ELSEWHERE,
+			       file->dir);
+	default:
+		return vm_fail(EIO,
+			       "cannot %s the file in spill directory " VM_DIR
+			       " (%s): check that disk, or " ELSEWHERE,
+			       write ? "write" : "read", file->dir, strerror(-err));
+	}
+}

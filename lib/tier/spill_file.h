@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: MIT */
+/* The nameless file behind the disk tier, and what its filesystem allows. */
+#ifndef VM_TIER_SPILL_FILE_H
+#define VM_TIER_SPILL_FILE_H
+
+#include <linux/limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/types.h>
+
+#include "tier/spill.h"
+
+/* A directory in a sentence, cut so that the remedy after it still fits. */
+#define VM_DIR "%.700s"
+
+struct vm_spill_file {
+	int fd;
+	bool unlinked; /* it had a name for a moment */
+	uint64_t limit;
+	atomic_bool direct;
+
+	pthread_mutex_t lock; /* for `size`, and for leaving direct mode */
+	uint64_t size;
+
+	pthread_mutex_t flush_lock; /* for changes to the next two */
+	atomic_uint flush_errors;
+	int flush_error; /* the last one */
+
+	char dir[PATH_MAX];
+};
+
+static inline off_t vm_slot_offset(const struct vm_slot *slot)
+{
+	return (off_t)slot->index * (off_t)VM_SLOT_SIZE;
+}
+
+int vm_spill_file_open(struct vm_spill_file *file, const char *dir, uint64_t limit);
+void vm_spill_file_close(struct vm_spill_file *file);
+
+/*
+ * The next three run on I/O threads. They set no sentence: vm_spill_file_fail() does.
+ *
+ * Readies the file for one attempt at @request.
+ */
+int vm_spill_file_begin(struct vm_spill_file *file, struct vm_spill_request *request);
+
+/* Gives up O_DIRECT for good. */
+void vm_spill_file_use_cache(struct vm_spill_file *file);
+
+/* After the last attempt: puts buffered bytes on the disk, and out of the page cache. */
+int vm_spill_file_end(struct vm_spill_file *file, const struct vm_spill_request *request);
+
+/* Explains @err, a negative errno from the file. Returns it if it means "no room", else -EIO. */
+int vm_spill_file_fail(const struct vm_spill_file *file, bool write, int err);
+
+/* Explains why @dir cannot take a spill file, and returns -@code. */
+int vm_spill_dir_fail(const char *dir, int code);
+
+#endif

@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Which slots of the spill file are free, and which to hand out next.
+ *
+ * Slots with blocks go first, since a full disk still takes writes to them. Among equals the
+ * lowest goes first: it is the likeliest to be under a file-size limit, and a burst of writes
+ * then runs through the file in order.
+ */
+#include "tier/spill_slots.h"
+
+#include <sys/mman.h>
+
+#include "base/error.h"
+
+#define NO_BLOCKS ((uint32_t)1 << 31) /* above every index, so it sorts a key last */
+
+static size_t heap_size(const struct vm_slots *slots)
+{
+	return (size_t)slots->count * sizeof(*slots->heap);
+}
+
+int vm_slots_init(struct vm_slots *slots, uint32_t count)
+{
+	void *heap;
+
+	*slots = (struct vm_slots){ .count = count };
+	/* Only addresses: a page of it takes memory when that many slots are freed at once. */
+	heap = mmap(NULL, heap_size(slots), PROT_READ | PROT_WRITE,
+		    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	if (heap == MAP_FAILED)
+		return vm_fail(ENOMEM, "no address space to list the spill file's slots: "
+				       "lower VMEM_DISK_LIMIT, or raise ulimit -v");
+	madvise(heap, heap_size(slots), MADV_NOHUGEPAGE);
+	slots->heap = heap;
+	return 0;
+}
+
+void vm_slots_destroy(struct vm_slots *slots)
+{
+	munmap(slots->heap, heap_size(slots));
+}
+
+static uint32_t pop_least(struct vm_slots *slots)
+{
+	uint32_t *heap = slots->heap;
+	uint32_t least = heap[0], last = heap[--slots->freed], at = 0;
+
+	for (uint32_t child = 1; child < slots->freed; child = 2 * at + 1) {
+		if (child + 1 < slots->freed && heap[child + 1] < heap[child])
+			child++;
+		if (last < heap[child])
+			break;
+		heap[at] = heap[child];
+		at = child;
+	}
+	heap[at] = last;
+	return least;
+}
+
+bool vm_slots_take(struct vm_slots *slots, uint32_t *index, bool *backed)
+{
+	uint32_t key;
+
+	if (slots->freed)
+		key = pop_least(slots);
+	else if (slots->fresh < slots->count)
+		key = slots->fresh++ | NO_BLOCKS;
+	else
+		return false;
+	*index = key & ~NO_BLOCKS;
+	*backed = !(key & NO_BLOCKS);
+	return true;
+}
+
+void vm_slots_put(struct vm_slots *slots, uint32_t index, bool backed)
+{
+	uint32_t key = backed ? index : index | NO_BLOCKS;
+	uint32_t at = slots->freed++;
+
+	for (; at && slots->heap[(at - 1) / 2] > key; at = (at - 1) / 2)
+		slots->heap[at] = slots->heap[(at - 1) / 2];
+	slots->heap[at] = key;
+}

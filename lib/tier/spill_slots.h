@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: MIT */
+/* Which slots of the spill file are free, and which to hand out next. */
+#ifndef VM_TIER_SPILL_SLOTS_H
+#define VM_TIER_SPILL_SLOTS_H
+
+#include "base/util.h"
+
+#define VM_SPILL_MAX (1024 * TIB)
+
+struct vm_slots {
+	uint32_t *heap; /* the freed slots, the best first */
+	uint32_t freed;
+	uint32_t fresh; /* the first slot that was never taken */
+	uint32_t count;
+};
+
+int vm_slots_init(struct vm_slots *slots, uint32_t count);
+void vm_slots_destroy(struct vm_slots *slots);
+
+/* False when none is free. A slot is @backed if the filesystem has given it blocks. */
+bool vm_slots_take(struct vm_slots *slots, uint32_t *index, bool *backed);
+void vm_slots_put(struct vm_slots *slots, uint32_t index, bool backed);
+
+#endif
