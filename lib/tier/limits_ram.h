@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* How much RAM this process may have, by the machine and by its cgroups. */
+#ifndef VM_TIER_LIMITS_RAM_H
+#define VM_TIER_LIMITS_RAM_H
+
+#include "base/util.h"
+
+struct vm_ram {
+	uint64_t total;     /* the machine's, or the lowest hard limit of a cgroup */
+	uint64_t available; /* free or reclaimable, at every level */
+	uint64_t mappings;  /* vm.max_map_count */
+	bool cgroup;        /* `total` is a cgroup's */
+};
+
+/* @root goes before /proc and /sys. A file that cannot be read sets no bound. */
+struct vm_ram vm_ram_measure(const char *root);
+
+#endif
