@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: MIT */
+/* Faults that the real kernel delivers to a test: refused system calls, limits, damaged slots. */
+#ifndef TESTS_SUPPORT_FAULTS_H
+#define TESTS_SUPPORT_FAULTS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/*
+ * Runs @body in a forked child, and fails the test if an assertion fails there, a signal ends it,
+ * or it hangs. Fork before the driver or any thread has started.
+ */
+void run_in_child(void (*body)(void *arg), void *arg);
+
+/*
+ * Each makes system calls fail, by seccomp, in every thread and every later child. That cannot be
+ * undone: use run_in_child(). They return 0, or a negative errno where seccomp is not to be had.
+ */
+int refuse_syscall(long number, int code);
+int refuse_io_uring(void); /* as Docker does */
+int refuse_o_direct(void);
+int refuse_o_tmpfile(void);
+
+/* Whether this process can make a ring and enter it. */
+bool io_uring_works(void);
+
+/* Sets a soft RLIMIT_*, and returns the one before. */
+uint64_t set_soft_limit(int resource, uint64_t value);
+
+/* A new, empty directory under $BUILD or build/, so on a disk. Removal frees @dir too. */
+char *make_test_dir(void);
+void remove_test_dir(char *dir);
+
+/* The descriptor of this process's nameless file in @dir, or -1. */
+int find_spill_fd(const char *dir);
+
+/* What the filesystem has given to the file, its own index of the blocks included. */
+uint64_t allocated_bytes(int fd);
+
+/* Flips one bit at @offset of the file, on the disk. A second call mends it. */
+void damage_file(int fd, uint64_t offset);
+
+/* Flips one bit in every slot that has been written, and returns how many those are. */
+unsigned int damage_all_slots(int fd);
+
+#endif
