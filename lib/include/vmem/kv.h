@@ -4,6 +4,9 @@
  *
  * The rules of <vmem/vmem.h> apply. Calls may come from any thread. Calls on one sequence take
  * effect in stream order; a caller that moves a sequence to another stream orders the two itself.
+ * A call that would change what another thread's running call uses gets -EBUSY. A capturing stream
+ * gets -EINVAL, except with VMEM_KV_ATTEND_LEASED.
+ *
  * Arrays of sequences and counts are in host memory; tensors are in device memory, 16-byte aligned.
  */
 #ifndef VMEM_KV_H
@@ -52,7 +55,7 @@ struct vmem_kv_batch {
 	const uint32_t *sequences;
 	/*
 	 * Per sequence, the tokens to append or extend by; for vmem_kv_acquire(), how many of its
-	 * last tokens the caller will write. Null means none.
+	 * last tokens the caller will write. Null means none. vmem_kv_attend() ignores it.
 	 */
 	const uint32_t *new_tokens;
 };
@@ -80,8 +83,7 @@ enum vmem_kv_attend_flags {
 	VMEM_KV_ATTEND_LEASED = 1 << 0,
 };
 
-/* One query token per sequence. Both tensors are [batch][q_heads][head_dim], in the cache's type.
- */
+/* One query token per sequence. Tensors are [batch][q_heads][head_dim], in the cache's type. */
 struct vmem_kv_query {
 	uint32_t size;
 	uint32_t flags;   /* enum vmem_kv_attend_flags */
@@ -111,12 +113,15 @@ struct vmem_kv_cost {
 	uint64_t lease_bytes;  /* of the device limit, while one layer is leased */
 };
 
+/* Reserves the address space of every sequence. Only vmem_kv_info.overhead_bytes is used so far. */
 int vmem_kv_create(struct vmem *vm, const struct vmem_kv_config *config, struct vmem_kv **kv);
 
 /* Waits for the cache's work and frees it; call it before vmem_close(). -EBUSY while leased. */
 int vmem_kv_destroy(struct vmem_kv *kv);
 
 int vmem_kv_info(struct vmem_kv *kv, struct vmem_kv_info *info);
+
+/* Exact, for a sequence with @tokens in every layer. -E2BIG past max_tokens. */
 int vmem_kv_cost(struct vmem_kv *kv, uint32_t tokens, struct vmem_kv_cost *cost);
 
 /* Starts an empty sequence, with the lowest free number. -EAGAIN with max_sequences alive. */
@@ -133,7 +138,7 @@ int vmem_kv_length(struct vmem_kv *kv, uint32_t sequence, uint32_t layer, uint32
 
 /*
  * Appends to one layer. @k and @v are [token][kv_heads][head_dim], the batch's new tokens one
- * sequence after another. On failure no sequence has grown.
+ * sequence after another. On failure no sequence has grown. -E2BIG past max_tokens.
  */
 int vmem_kv_append(struct vmem_kv *kv, const struct vmem_kv_batch *batch, const void *k,
 		   const void *v, struct CUstream_st *stream);
@@ -142,7 +147,7 @@ int vmem_kv_append(struct vmem_kv *kv, const struct vmem_kv_batch *batch, const 
 int vmem_kv_extend(struct vmem_kv *kv, const struct vmem_kv_batch *batch,
 		   struct CUstream_st *stream);
 
-/* Leases one layer of a batch, until vmem_release(). */
+/* Leases one layer of a batch and its lengths, as they are now, until vmem_release(). */
 int vmem_kv_acquire(struct vmem_kv *kv, const struct vmem_kv_batch *batch,
 		    struct CUstream_st *stream, struct vmem_kv_view *view,
 		    struct vmem_lease **lease);

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: MIT
+/* Grows one layer of a batch, by the caller's tokens or by zeros: all of it, or none. */
+#include "base/error.h"
+#include "kv/call.h"
+
+/* The next page is mapped when this little is left of the last, or fewer than this many tokens. */
+#define AHEAD_BYTES (VMEM_PAGE_SIZE / 16)
+#define AHEAD_TOKENS 2
+
+struct growth {
+	struct vm_kv_job job;
+	CUdeviceptr k; /* both 0 for zeros */
+	CUdeviceptr v;
+};
+
+/* How many tokens from @first on can be written with a lease of @bytes. */
+static uint64_t tokens_within(const struct vm_kv_place *place, uint32_t first, uint64_t bytes)
+{
+	uint64_t end = vm_round_down(vm_kv_start(place, first), VMEM_PAGE_SIZE) + bytes;
+
+	return vm_max(vm_kv_records_below(place, end), first) - first;
+}
+
+static void add_piece(struct vm_kv_call *call, uint32_t sequence, uint32_t first, uint32_t tokens)
+{
+	const struct vm_kv_place *place = &call->place;
+	/* With more layers in the group, their records lie between the ones that are written. */
+	uint32_t access = place->layers == 1 ? VMEM_WRITE | VMEM_OVERWRITE : VMEM_WRITE;
+
+	call->pieces[call->piece_count++] = (struct vm_append){
+		.sequence = sequence,
+		.first = first,
+		.tokens = tokens,
+		.length = first + tokens,
+	};
+	vm_kv_call_add(call, vm_kv_span(call->kv, place, sequence, vm_kv_start(place, first),
+					vm_kv_end(place, first + tokens), access));
+}
+
+static void plan(struct vm_kv_job *job, struct vm_kv_cursor *at)
+{
+	struct vm_kv_call *call = job->call;
+
+	vm_kv_call_reset(call, VMEM_WRITE);
+	for (; at->item < call->batch.count; at->item++, at->token = 0) {
+		const struct vm_kv_item *item = &call->items[at->item];
+		uint64_t left = job->budget - vm_min(job->budget, call->span_bytes);
+		uint32_t first = item->length + at->token;
+		uint64_t fit = vm_max(tokens_within(&call->place, first, left), !call->piece_count);
+		uint32_t tokens = vm_min(item->new_tokens - at->token, fit);
+
+		if (tokens)
+			add_piece(call, item->sequence, first, tokens);
+		at->token += tokens;
+		at->source += tokens;
+		if (at->token < item->new_tokens)
+			return;
+	}
+}
+
+static int launch(struct vm_kv_job *job, const struct vm_kv_cursor *from,
+		  const struct vm_kv_cursor *to)
+{
+	const struct growth *growth = container_of(job, struct growth, job);
+	struct vm_kv_call *call = job->call;
+	uint64_t skip = growth->k ? from->source * call->place.record_bytes / 2 : 0;
+	struct vm_kv_item *item = &call->items[from->item];
+
+	for (uint32_t i = 0; i < call->piece_count; i++) {
+		while (item->sequence != call->pieces[i].sequence)
+			item++;
+		item->written =
+			vm_max(item->written, vm_kv_end(&call->place, call->pieces[i].length));
+	}
+	call->unpublished = true;
+	return vm_launch_append(call->kv->kernels, &call->layer, call->pieces, call->piece_count,
+				growth->k + skip, growth->v + skip, call->stream);
+}
+
+/* Asks for the next page of each sequence that has just come near it, once for the group. */
+static void map_ahead(struct vm_kv_call *call)
+{
+	const struct vm_kv_place *place = &call->place;
+	uint64_t ahead = vm_max(AHEAD_BYTES, AHEAD_TOKENS * place->token_bytes);
+
+	if (call->batch.layer != place->first_layer)
+		return;
+	vm_kv_call_reset(call, VMEM_READ);
+	for (uint32_t i = 0; i < call->batch.count; i++) {
+		const struct vm_kv_item *item = &call->items[i];
+		uint64_t before = item->length * place->token_bytes;
+		uint64_t after = before + item->new_tokens * place->token_bytes;
+		uint64_t start = vm_round_up(vm_max(before + ahead, after), VMEM_PAGE_SIZE);
+		uint64_t end = vm_min(after + ahead, place->slot_bytes);
+
+		if (start < end)
+			vm_kv_call_add(call, vm_kv_span(call->kv, place, item->sequence, start, end,
+							VMEM_WRITE));
+	}
+	vm_kv_call_prefetch(call);
+}
+
+/* Enters what was written in the books. Unless all of it was, it is left over, and is trimmed. */
+static void finish(struct vm_kv_call *call, bool grown)
+{
+	struct vmem_kv *kv = call->kv;
+
+	pthread_mutex_lock(&kv->lock);
+	vm_kv_call_unclaim(call);
+	for (uint32_t i = 0; i < call->batch.count; i++) {
+		const struct vm_kv_item *item = &call->items[i];
+		struct vm_kv_track *track = vm_kv_track(kv, item->sequence, call->batch.layer);
+
+		if (!item->new_tokens)
+			continue;
+		track->written = item->written;
+		if (grown) {
+			track->length += item->new_tokens;
+			track->unpublished = false;
+		} else {
+			vm_kv_trim(kv, item->sequence, call->place.group);
+		}
+	}
+	pthread_mutex_unlock(&kv->lock);
+	vm_kv_call_free(call);
+}
+
+/* Runs the call and ends it. */
+static int grow(struct vm_kv_call *call, const char *function, const void *k, const void *v)
+{
+	const struct vm_gpu *gpu = call->kv->gpu;
+	struct growth growth = {
+		.job = { .call = call, .plan = plan, .launch = launch },
+		.k = (CUdeviceptr)k,
+		.v = (CUdeviceptr)v,
+	};
+	struct vm_error failure;
+	uint64_t room;
+	int err = vm_kv_room(call->kv, &room);
+
+	if (!err)
+		err = vm_kv_enter(call->kv, function, call->stream);
+	if (err) {
+		vm_kv_call_end(call);
+		return err;
+	}
+	vm_kv_job_size(&growth.job, room);
+	if (call->piece_count)
+		err = vm_kv_job_run(&growth.job);
+	if (err) {
+		vm_error_save(&failure, err);
+		vm_kv_call_republish(call);
+	} else {
+		map_ahead(call);
+	}
+	finish(call, !err);
+	vm_gpu_leave(gpu);
+	return err ? vm_error_raise(&failure) : 0;
+}
+
+int vmem_kv_append(struct vmem_kv *kv, const struct vmem_kv_batch *batch, const void *k,
+		   const void *v, CUstream stream)
+{
+	struct vm_kv_call *call;
+	int err = vm_kv_usable(kv);
+
+	if (!err)
+		err = vm_kv_check_tensor("k", k);
+	if (!err)
+		err = vm_kv_check_tensor("v", v);
+	if (!err)
+		err = vm_kv_call_begin(kv, batch, VM_KV_GROW, stream, &call);
+	return err ? err : grow(call, "vmem_kv_append", k, v);
+}
+
+int vmem_kv_extend(struct vmem_kv *kv, const struct vmem_kv_batch *batch, CUstream stream)
+{
+	struct vm_kv_call *call;
+	int err = vm_kv_usable(kv);
+
+	if (!err)
+		err = vm_kv_call_begin(kv, batch, VM_KV_GROW, stream, &call);
+	return err ? err : grow(call, "vmem_kv_extend", NULL, NULL);
+}

@@ -1,0 +1,199 @@
+// SPDX-License-Identifier: MIT
+/* Decode attention over one layer of a batch: in parts that it leases, or on the caller's lease. */
+#include <math.h>
+
+#include "base/error.h"
+#include "base/size.h"
+#include "base/sized.h"
+#include "kv/call.h"
+
+#define MAX_Q_HEADS 16384
+
+struct attention {
+	struct vm_kv_job job;
+	const struct vmem_kv_query *query;
+};
+
+static int check_query(const struct vmem_kv *kv, const struct vmem_kv_query *query)
+{
+	if (query->flags & ~(uint32_t)VMEM_KV_ATTEND_LEASED)
+		return vm_fail(EINVAL, "vmem_kv_query.flags has unknown bits: %#x", query->flags);
+	if (!query->q_heads || query->q_heads % kv->config.kv_heads || query->q_heads > MAX_Q_HEADS)
+		return vm_fail(EINVAL,
+			       "vmem_kv_query.q_heads is %u: it must be a multiple of the cache's "
+			       "%u kv_heads, up to %u",
+			       query->q_heads, kv->config.kv_heads, MAX_Q_HEADS);
+	if (!isfinite(query->scale))
+		return vm_fail(EINVAL, "vmem_kv_query.scale is not a finite number");
+	if (vm_kv_check_tensor("q", query->q) || vm_kv_check_tensor("out", query->out))
+		return -EINVAL;
+	if (query->flags & VMEM_KV_ATTEND_LEASED && query->workspace)
+		return vm_kv_check_tensor("workspace", query->workspace);
+	return 0;
+}
+
+/* The launch for items [from, to), without a workspace. */
+static struct vm_attend describe(const struct vm_kv_call *call, const struct vmem_kv_query *query,
+				 uint32_t from, uint32_t to)
+{
+	uint32_t head_dim = call->layer.head_dim;
+	uint64_t skip = (uint64_t)from * query->q_heads * head_dim * VM_KV_ELEMENT_BYTES;
+	struct vm_attend attend = {
+		.sequences = call->batch.sequences + from,
+		.count = to - from,
+		.q_heads = query->q_heads,
+		.scale = query->scale != 0 ? query->scale : 1 / sqrtf((float)head_dim),
+		.q = (CUdeviceptr)query->q + skip,
+		.out = (CUdeviceptr)query->out + skip,
+	};
+
+	for (uint32_t i = from; i < to; i++)
+		attend.longest = vm_max(attend.longest, call->items[i].length);
+	return attend;
+}
+
+/* Adds a sequence's pages to the part, unless they would take it past the budget. */
+static bool add_sequence(struct vm_kv_job *job, const struct vm_kv_place *place, uint32_t sequence,
+			 uint32_t length)
+{
+	struct vm_kv_call *call = job->call;
+	uint64_t bytes = vm_kv_extent(place, length);
+
+	if (call->span_bytes && call->span_bytes + bytes > job->budget)
+		return false;
+	vm_kv_call_add(call, vm_kv_span(call->kv, place, sequence, 0, bytes, VMEM_READ));
+	return true;
+}
+
+static void plan(struct vm_kv_job *job, struct vm_kv_cursor *at)
+{
+	struct vm_kv_call *call = job->call;
+
+	vm_kv_call_reset(call, VMEM_READ | VMEM_WRITE);
+	for (; at->item < call->batch.count; at->item++) {
+		const struct vm_kv_item *item = &call->items[at->item];
+
+		if (!add_sequence(job, &call->place, item->sequence, item->length))
+			return;
+	}
+}
+
+static int launch(struct vm_kv_job *job, const struct vm_kv_cursor *from,
+		  const struct vm_kv_cursor *to)
+{
+	const struct attention *attention = container_of(job, struct attention, job);
+	struct vm_kv_call *call = job->call;
+
+	return vm_kv_workspaces_attend(&call->kv->workspaces, call->kv->kernels, &call->layer,
+				       describe(call, attention->query, from->item, to->item),
+				       call->stream);
+}
+
+/* After a group's last layer, the same batch will want the first part of the next group. */
+static void announce_next_group(struct vm_kv_job *job)
+{
+	struct vm_kv_call *call = job->call;
+	uint32_t layer = call->batch.layer + 1;
+	struct vm_kv_place place;
+
+	if (layer == call->kv->config.layers || layer % call->kv->config.layers_per_group)
+		return;
+	place = vm_kv_place(&call->kv->config, layer);
+	vm_kv_call_reset(call, VMEM_READ);
+	for (uint32_t i = 0; i < call->batch.count; i++) {
+		if (!add_sequence(job, &place, call->items[i].sequence, call->items[i].next_length))
+			break;
+	}
+	vm_kv_call_prefetch(call);
+}
+
+/* Refuses a sequence that can never be leased, before any part has run. */
+static int check_fit(const struct vm_kv_call *call, uint64_t room)
+{
+	for (uint32_t i = 0; i < call->batch.count; i++) {
+		uint64_t bytes = vm_kv_extent(&call->place, call->items[i].length);
+
+		if (bytes > room)
+			return vm_fail(
+				E2BIG,
+				"layer %u of sequence %u takes %s, but the device limit leaves "
+				"%s: raise it%s",
+				call->batch.layer, call->items[i].sequence, VM_SIZE(bytes),
+				VM_SIZE(room),
+				call->place.layers > 1 ? ", or lower layers_per_group" : "");
+	}
+	return 0;
+}
+
+static int attend_in_parts(struct vm_kv_call *call, const struct vmem_kv_query *query)
+{
+	struct attention attention = {
+		.job = { .call = call, .plan = plan, .launch = launch },
+		.query = query,
+	};
+	uint64_t room;
+	bool fits;
+	int err = vm_kv_room(call->kv, &room);
+
+	if (!err)
+		err = check_fit(call, room);
+	if (!err)
+		err = vm_kv_enter(call->kv, "vmem_kv_attend", call->stream);
+	if (err)
+		return err;
+	fits = vm_kv_job_size(&attention.job, room);
+	err = vm_kv_call_republish(call);
+	if (!err)
+		err = vm_kv_job_run(&attention.job);
+	if (!err && !fits)
+		announce_next_group(&attention.job);
+	vm_gpu_leave(call->kv->gpu);
+	return err;
+}
+
+static int attend_leased(struct vm_kv_call *call, const struct vmem_kv_query *query)
+{
+	struct vmem_kv *kv = call->kv;
+	struct vm_attend attend = describe(call, query, 0, call->batch.count);
+	bool capturing;
+	int err = vm_gpu_enter(kv->gpu);
+
+	if (err)
+		return err;
+	attend.workspace = (CUdeviceptr)query->workspace;
+	attend.workspace_bytes = query->workspace ? query->workspace_bytes : 0;
+	err = vm_kv_capturing(kv, call->stream, &capturing);
+	/* A graph outlives today's lengths, so it is split for the longest that it may meet. */
+	if (!err && capturing)
+		attend.longest = kv->config.max_tokens;
+	else if (!err)
+		err = vm_kv_call_republish(call);
+	if (!err)
+		err = vm_launch_attend(kv->kernels, &call->layer, &attend, call->stream);
+	vm_gpu_leave(kv->gpu);
+	return err;
+}
+
+int vmem_kv_attend(struct vmem_kv *kv, const struct vmem_kv_batch *batch,
+		   const struct vmem_kv_query *query, CUstream stream)
+{
+	struct vmem_kv_query ours;
+	struct vm_kv_call *call;
+	int err = vm_kv_usable(kv);
+
+	if (!err)
+		err = vm_sized_read("vmem_kv_query", &ours, sizeof(ours), query,
+				    VM_SIZE_THROUGH(struct vmem_kv_query, workspace_bytes));
+	if (!err)
+		err = check_query(kv, &ours);
+	if (!err)
+		err = vm_kv_call_begin(kv, batch, VM_KV_ATTEND, stream, &call);
+	if (err)
+		return err;
+	if (call->batch.count && ours.flags & VMEM_KV_ATTEND_LEASED)
+		err = attend_leased(call, &ours);
+	else if (call->batch.count)
+		err = attend_in_parts(call, &ours);
+	vm_kv_call_end(call);
+	return err;
+}

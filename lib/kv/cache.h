@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A KV cache's books.
+ *
+ * 1. A track's length is the truth. The copy in device memory equals it, in stream order, unless
+ *    the track is `unpublished`.
+ * 2. A track's bytes from `written` on are zeros. Those between its length and `written` are left
+ *    over from a truncation or a failed append, and are zeroed before anyone may read them.
+ * 3. A free slot has no pages and lengths of zero, once the work before its `freed` event is done.
+ *
+ * `lock` guards the slots and the tracks. It is never held across vmem_acquire() or a launch; a
+ * call claims what it works on instead, and one that meets a rival claim fails rather than waits,
+ * because the rival may itself be waiting for this thread's lease.
+ */
+#ifndef VM_KV_CACHE_H
+#define VM_KV_CACHE_H
+
+#include "kv/geometry.h"
+#include "kv/launch.h"
+#include "kv/workspace.h"
+
+/* One layer of one sequence. */
+struct vm_kv_track {
+	uint64_t written; /* bytes from the start of the slot */
+	uint32_t length;
+	uint32_t growing_to; /* the length that a running append aims at, else 0 */
+	uint32_t readers;    /* running calls that rely on the length */
+	bool unpublished;
+};
+
+struct vm_kv_slot {
+	CUevent freed;  /* made by the first drop */
+	uint64_t batch; /* the last one that named it, to find duplicates */
+	uint32_t users; /* running calls and leases */
+	bool alive;
+	bool claimed; /* by a running add, truncate or drop, which excludes all else */
+};
+
+struct vmem_kv {
+	struct vmem *vm;
+	const struct vm_gpu *gpu;
+	struct vm_kernels *kernels;
+	struct vmem_kv_config config;
+	void **regions; /* by group */
+
+	/* A region that is kept on the GPU: int32_t lengths[layer][slot], then the workspaces. */
+	void *overhead;
+	uint64_t overhead_bytes;
+	struct vm_kv_workspaces workspaces;
+
+	pthread_mutex_t lock;
+	struct vm_kv_slot *slots;
+	struct vm_kv_track *tracks; /* [slot][layer] */
+	uint64_t batches;
+	uint32_t users; /* running calls and leases */
+	uint32_t alive;
+	uint32_t first_free; /* no slot below it is free */
+	bool dismantled;     /* by a vmem_kv_destroy() that could not finish */
+};
+
+static inline struct vm_kv_track *vm_kv_track(const struct vmem_kv *kv, uint32_t sequence,
+					      uint32_t layer)
+{
+	return &kv->tracks[(size_t)sequence * kv->config.layers + layer];
+}
+
+static inline int32_t *vm_kv_lengths(const struct vmem_kv *kv, uint32_t layer)
+{
+	return (int32_t *)kv->overhead + (size_t)layer * kv->config.max_sequences;
+}
+
+/* Bytes [start, end) of a sequence's slot in one group. */
+static inline struct vmem_span vm_kv_span(const struct vmem_kv *kv, const struct vm_kv_place *place,
+					  uint32_t sequence, uint64_t start, uint64_t end,
+					  uint32_t access)
+{
+	return (struct vmem_span){
+		.addr = (char *)kv->regions[place->group] + sequence * place->slot_bytes + start,
+		.size = end - start,
+		.access = access,
+	};
+}
+
+static inline struct vmem_span vm_kv_overhead_span(const struct vmem_kv *kv, uint32_t access)
+{
+	return (struct vmem_span){ .addr = kv->overhead,
+				   .size = kv->overhead_bytes,
+				   .access = access };
+}
+
+/* cache.c */
+
+int vm_kv_usable(const struct vmem_kv *kv);
+int vm_kv_check_layer(const struct vmem_kv *kv, uint32_t layer);
+struct vm_layer vm_kv_layer(const struct vmem_kv *kv, uint32_t layer);
+
+/* The most that one lease can hold beside what is kept, in bytes of whole pages. */
+int vm_kv_room(const struct vmem_kv *kv, uint64_t *room);
+
+int vm_kv_capturing(const struct vmem_kv *kv, CUstream stream, bool *capturing);
+
+/* Makes the GPU current, until vm_gpu_leave(). Refuses a capturing stream, naming @function. */
+int vm_kv_enter(const struct vmem_kv *kv, const char *function, CUstream stream);
+
+/* Releases @lease, and returns the first failure: @err, or else the release's own. */
+int vm_kv_release(struct vmem_lease *lease, int err);
+
+/* sequence.c */
+
+/* Under the lock: the sequence is alive, and no call has claimed it. */
+int vm_kv_check_sequence(const struct vmem_kv *kv, uint32_t sequence);
+
+/* Sets lengths in device memory. @items write no tokens, and count sequences from @layer's. */
+int vm_kv_publish(const struct vmem_kv *kv, uint32_t layer, const struct vm_append *items,
+		  uint32_t count, CUstream stream);
+
+/* Under the lock: discards the pages of one group that lie past all of the sequence's tokens. */
+int vm_kv_trim(struct vmem_kv *kv, uint32_t sequence, uint32_t group);
+
+#endif

@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: MIT
+/* Checks and claims a batch, and runs its work in parts that fit the GPU. */
+#include "kv/call.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/sized.h"
+
+#define TENSOR_ALIGN 16
+
+int vm_kv_check_tensor(const char *name, const void *tensor)
+{
+	if (!tensor)
+		return vm_fail(EINVAL, "the tensor %s is null", name);
+	if ((uintptr_t)tensor % TENSOR_ALIGN)
+		return vm_fail(EINVAL, "the tensor %s, at %p, is not aligned to %d bytes", name,
+			       tensor, TENSOR_ALIGN);
+	return 0;
+}
+
+static int check_batch(const struct vmem_kv *kv, const struct vmem_kv_batch *batch,
+		       enum vm_kv_intent intent)
+{
+	if (batch->count > kv->config.max_sequences)
+		return vm_fail(EINVAL, "the batch has %u sequences, but max_sequences is %u",
+			       batch->count, kv->config.max_sequences);
+	if (batch->count && !batch->sequences)
+		return vm_fail(EINVAL, "vmem_kv_batch.sequences is null");
+	if (intent == VM_KV_LEASE && batch->padded_tokens > kv->config.max_tokens)
+		return vm_fail(EINVAL, "vmem_kv_batch.padded_tokens is %u, but max_tokens is %u",
+			       batch->padded_tokens, kv->config.max_tokens);
+	return vm_kv_check_layer(kv, batch->layer);
+}
+
+/* Under the lock. */
+static int check_item(const struct vm_kv_call *call, const struct vm_kv_item *item)
+{
+	struct vmem_kv *kv = call->kv;
+	const struct vm_kv_track *track;
+	int err = vm_kv_check_sequence(kv, item->sequence);
+
+	if (err)
+		return err;
+	if (kv->slots[item->sequence].batch == kv->batches)
+		return vm_fail(EINVAL, "sequence %u is in the batch twice", item->sequence);
+	kv->slots[item->sequence].batch = kv->batches;
+
+	track = vm_kv_track(kv, item->sequence, call->batch.layer);
+	if (track->growing_to || (call->intent == VM_KV_GROW && track->readers))
+		return vm_fail(EBUSY, "another thread is in a call on layer %u of sequence %u",
+			       call->batch.layer, item->sequence);
+	if (call->intent == VM_KV_GROW && item->new_tokens > kv->config.max_tokens - track->length)
+		return vm_fail(E2BIG, "sequence %u has %u tokens, and %u more pass max_tokens, %u",
+			       item->sequence, track->length, item->new_tokens,
+			       kv->config.max_tokens);
+	if (call->intent == VM_KV_LEASE && item->new_tokens > track->length)
+		return vm_fail(EINVAL,
+			       "cannot write the last %u tokens of sequence %u, which has %u: "
+			       "call vmem_kv_extend() first",
+			       item->new_tokens, item->sequence, track->length);
+	return 0;
+}
+
+static bool grows(const struct vm_kv_call *call, const struct vm_kv_item *item)
+{
+	return call->intent == VM_KV_GROW && item->new_tokens;
+}
+
+/* Under the lock. */
+static int claim(struct vm_kv_call *call)
+{
+	struct vmem_kv *kv = call->kv;
+	struct vm_kv_item *item, *end = call->items + call->batch.count;
+
+	kv->batches++;
+	for (item = call->items; item < end; item++) {
+		int err = check_item(call, item);
+
+		if (err)
+			return err;
+	}
+	for (item = call->items; item < end; item++) {
+		struct vm_kv_track *track = vm_kv_track(kv, item->sequence, call->batch.layer);
+
+		item->length = track->length;
+		item->written = track->written;
+		if (call->batch.layer + 1 < kv->config.layers)
+			item->next_length = track[1].length;
+		call->unpublished |= track->unpublished;
+		if (grows(call, item))
+			track->growing_to = item->length + item->new_tokens;
+		else
+			track->readers++;
+		kv->slots[item->sequence].users++;
+	}
+	kv->users++;
+	return 0;
+}
+
+/* One allocation holds the call and its three arrays. */
+static struct vm_kv_call *allocate(size_t count)
+{
+	size_t spans = 1 + 2 * count;
+	struct vm_kv_call *call =
+		calloc(1, sizeof(*call) + count * (sizeof(*call->items) + sizeof(*call->pieces)) +
+				  spans * sizeof(*call->spans));
+
+	if (call) {
+		call->spans = (struct vmem_span *)(call->items + count);
+		call->pieces = (struct vm_append *)(call->spans + spans);
+	}
+	return call;
+}
+
+int vm_kv_call_begin(struct vmem_kv *kv, const struct vmem_kv_batch *batch,
+		     enum vm_kv_intent intent, CUstream stream, struct vm_kv_call **result)
+{
+	struct vmem_kv_batch ours;
+	struct vm_kv_call *call;
+	int err = vm_sized_read("vmem_kv_batch", &ours, sizeof(ours), batch,
+				VM_SIZE_THROUGH(struct vmem_kv_batch, new_tokens));
+
+	if (!err)
+		err = check_batch(kv, &ours, intent);
+	if (err)
+		return err;
+	call = allocate(ours.count);
+	if (!call)
+		return vm_fail(ENOMEM, "no memory for a batch of %u sequences", ours.count);
+	call->kv = kv;
+	call->batch = ours;
+	call->intent = intent;
+	call->stream = stream;
+	call->place = vm_kv_place(&kv->config, ours.layer);
+	call->layer = vm_kv_layer(kv, ours.layer);
+	for (uint32_t i = 0; i < ours.count; i++) {
+		call->items[i].sequence = ours.sequences[i];
+		if (ours.new_tokens && intent != VM_KV_ATTEND)
+			call->items[i].new_tokens = ours.new_tokens[i];
+	}
+	pthread_mutex_lock(&kv->lock);
+	err = claim(call);
+	pthread_mutex_unlock(&kv->lock);
+	if (err)
+		free(call);
+	else
+		*result = call;
+	return err;
+}
+
+void vm_kv_call_unclaim(struct vm_kv_call *call)
+{
+	for (uint32_t i = 0; i < call->batch.count; i++) {
+		const struct vm_kv_item *item = &call->items[i];
+		struct vm_kv_track *track =
+			vm_kv_track(call->kv, item->sequence, call->batch.layer);
+
+		if (grows(call, item))
+			track->growing_to = 0;
+		else
+			track->readers--;
+	}
+}
+
+void vm_kv_call_free(struct vm_kv_call *call)
+{
+	struct vmem_kv *kv = call->kv;
+
+	pthread_mutex_lock(&kv->lock);
+	for (uint32_t i = 0; i < call->batch.count; i++)
+		kv->slots[call->items[i].sequence].users--;
+	kv->users--;
+	pthread_mutex_unlock(&kv->lock);
+	free(call);
+}
+
+void vm_kv_call_end(struct vm_kv_call *call)
+{
+	pthread_mutex_lock(&call->kv->lock);
+	vm_kv_call_unclaim(call);
+	pthread_mutex_unlock(&call->kv->lock);
+	vm_kv_call_free(call);
+}
+
+int vm_kv_call_republish(struct vm_kv_call *call)
+{
+	struct vmem_kv *kv = call->kv;
+	int err;
+
+	if (!call->unpublished)
+		return 0;
+	for (uint32_t i = 0; i < call->batch.count; i++)
+		call->pieces[i] = (struct vm_append){ .sequence = call->items[i].sequence,
+						      .length = call->items[i].length };
+	err = vm_kv_publish(kv, call->batch.layer, call->pieces, call->batch.count, call->stream);
+	call->unpublished = err != 0;
+	pthread_mutex_lock(&kv->lock);
+	for (uint32_t i = 0; i < call->batch.count; i++)
+		vm_kv_track(kv, call->items[i].sequence, call->batch.layer)->unpublished = err != 0;
+	pthread_mutex_unlock(&kv->lock);
+	return err;
+}
+
+void vm_kv_call_reset(struct vm_kv_call *call, uint32_t access)
+{
+	call->spans[0] = vm_kv_overhead_span(call->kv, access);
+	call->span_count = 1;
+	call->span_bytes = 0;
+	call->piece_count = 0;
+}
+
+void vm_kv_call_add(struct vm_kv_call *call, struct vmem_span span)
+{
+	uintptr_t start = (uintptr_t)span.addr;
+
+	if (!span.size)
+		return;
+	call->spans[call->span_count++] = span;
+	call->span_bytes += vm_round_up(start % VMEM_PAGE_SIZE + span.size, VMEM_PAGE_SIZE);
+}
+
+void vm_kv_call_prefetch(const struct vm_kv_call *call)
+{
+	if (call->span_count > 1)
+		vmem_prefetch(call->kv->vm, call->spans + 1, call->span_count - 1);
+}
+
+bool vm_kv_job_size(struct vm_kv_job *job, uint64_t room)
+{
+	struct vm_kv_cursor all = { 0 };
+
+	job->budget = vm_round_down(UINT64_MAX / 2, VMEM_PAGE_SIZE);
+	job->plan(job, &all);
+	if (job->call->span_bytes * vm_kv_groups(&job->call->kv->config) <= room)
+		return true;
+	job->budget = vm_max(vm_round_down(room / VM_KV_PARTS, VMEM_PAGE_SIZE), VMEM_PAGE_SIZE);
+	return false;
+}
+
+/*
+ * Plans the part at @from, and returns its end. The part after it is announced first, so that the
+ * disk and the link have work while this thread waits for its lease.
+ */
+static struct vm_kv_cursor plan_part(struct vm_kv_job *job, const struct vm_kv_cursor *from)
+{
+	struct vm_kv_cursor to = *from;
+
+	job->plan(job, &to);
+	if (to.item == job->call->batch.count)
+		return to;
+	if (!from->item && !from->token)
+		vm_kv_call_prefetch(job->call);
+	job->plan(job, &to);
+	vm_kv_call_prefetch(job->call);
+	to = *from;
+	job->plan(job, &to);
+	return to;
+}
+
+int vm_kv_job_run(struct vm_kv_job *job)
+{
+	struct vm_kv_call *call = job->call;
+	struct vm_kv_cursor from = { 0 };
+
+	while (from.item < call->batch.count) {
+		struct vm_kv_cursor to = plan_part(job, &from);
+		struct vmem_lease *lease;
+		int err = vmem_acquire(call->kv->vm, call->spans, call->span_count, call->stream,
+				       &lease);
+
+		/* The caller's own leases may leave less room than the limit suggests. */
+		if ((err == -EDEADLK || err == -E2BIG) && job->budget > VMEM_PAGE_SIZE) {
+			uint64_t half = vm_min(job->budget, call->span_bytes) / 2;
+
+			job->budget = vm_max(vm_round_down(half, VMEM_PAGE_SIZE), VMEM_PAGE_SIZE);
+			continue;
+		}
+		if (!err)
+			err = vm_kv_release(lease, job->launch(job, &from, &to));
+		if (err)
+			return err;
+		from = to;
+	}
+	return 0;
+}

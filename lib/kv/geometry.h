@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Where a cache's bytes lie: pure arithmetic. A group of layers is one region,
+ * [slot][token][layer in group][K, V][head][dim], and every slot starts on a page. A record is the
+ * K and V of one token in one layer.
+ */
+#ifndef VM_KV_GEOMETRY_H
+#define VM_KV_GEOMETRY_H
+
+#include <vmem/kv.h>
+
+#include "base/util.h"
+
+#define VM_KV_ELEMENT_BYTES 2
+
+/* Paged work is cut to this share of the GPU: one part computes while two more arrive. */
+#define VM_KV_PARTS 4
+
+/* One layer within its group. */
+struct vm_kv_place {
+	uint32_t group;
+	uint32_t first_layer; /* of the group */
+	uint32_t layers;      /* in the group; the last may have fewer than the others */
+	uint64_t slot_bytes;
+	uint64_t token_bytes;
+	uint64_t record_offset; /* within a token */
+	uint64_t record_bytes;
+};
+
+/* After this, no product of the config's fields that this file forms can overflow. */
+int vm_kv_check_config(const struct vmem_kv_config *config);
+
+/* Settles layers_per_group, given the bytes that the cache can lease at once and can store. */
+int vm_kv_choose_groups(struct vmem_kv_config *config, uint64_t room, uint64_t capacity);
+
+struct vm_kv_place vm_kv_place(const struct vmem_kv_config *config, uint32_t layer);
+
+static inline uint32_t vm_kv_groups(const struct vmem_kv_config *config)
+{
+	return vm_div_up(config->layers, config->layers_per_group);
+}
+
+/* Where the layer's record of @token starts, from the start of a slot. */
+static inline uint64_t vm_kv_start(const struct vm_kv_place *place, uint64_t token)
+{
+	return token * place->token_bytes + place->record_offset;
+}
+
+/* Where the last of the layer's first @tokens records ends. */
+static inline uint64_t vm_kv_end(const struct vm_kv_place *place, uint64_t tokens)
+{
+	return tokens ? vm_kv_start(place, tokens - 1) + place->record_bytes : 0;
+}
+
+/* How many of the layer's records lie wholly below @offset. */
+static inline uint64_t vm_kv_records_below(const struct vm_kv_place *place, uint64_t offset)
+{
+	uint64_t first = vm_kv_end(place, 1);
+
+	return offset < first ? 0 : (offset - first) / place->token_bytes + 1;
+}
+
+/* The whole pages that @tokens take in the group. */
+static inline uint64_t vm_kv_extent(const struct vm_kv_place *place, uint64_t tokens)
+{
+	return vm_round_up(tokens * place->token_bytes, VMEM_PAGE_SIZE);
+}
+
+/* The same, over all groups. */
+uint64_t vm_kv_stored(const struct vmem_kv_config *config, uint32_t tokens);
+
+#endif

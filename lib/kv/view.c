@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: MIT
+/* Leases one layer of a batch to the caller's own kernels, as a strided view. */
+#include "base/error.h"
+#include "base/sized.h"
+#include "kv/call.h"
+#include "pager/client.h"
+
+static uint64_t leased_end(const struct vm_kv_call *call, const struct vm_kv_item *item)
+{
+	return vm_kv_extent(&call->place, vm_max(item->length, call->batch.padded_tokens));
+}
+
+/* Where the leftovers end that the lease's pages hold past the sequence; 0 if none can be read. */
+static uint64_t leftovers_end(const struct vm_kv_call *call, const struct vm_kv_item *item)
+{
+	if (call->batch.padded_tokens <= item->length ||
+	    item->written <= vm_kv_start(&call->place, item->length))
+		return 0;
+	return vm_min(item->written, leased_end(call, item));
+}
+
+static void plan(struct vm_kv_call *call)
+{
+	const struct vm_kv_place *place = &call->place;
+
+	vm_kv_call_reset(call, VMEM_READ);
+	for (uint32_t i = 0; i < call->batch.count; i++) {
+		const struct vm_kv_item *item = &call->items[i];
+		uint64_t start = vm_kv_start(place, item->length - item->new_tokens);
+		uint64_t leftovers = leftovers_end(call, item);
+		uint64_t end = vm_max(vm_kv_end(place, item->length), leftovers);
+
+		vm_kv_call_add(call, vm_kv_span(call->kv, place, item->sequence, 0,
+						leased_end(call, item), VMEM_READ));
+		if (start < end)
+			vm_kv_call_add(call, vm_kv_span(call->kv, place, item->sequence, start, end,
+							VMEM_WRITE));
+		/* The kernel that zeroes them also writes the length. */
+		if (leftovers)
+			call->spans[0].access |= VMEM_WRITE;
+	}
+}
+
+static int zero_leftovers(struct vm_kv_call *call)
+{
+	const struct vm_kv_place *place = &call->place;
+
+	for (uint32_t i = 0; i < call->batch.count; i++) {
+		const struct vm_kv_item *item = &call->items[i];
+		uint64_t end = leftovers_end(call, item);
+		uint64_t whole = vm_kv_records_below(place, end);
+		struct vmem_span rest;
+		int err;
+
+		if (whole > item->length)
+			call->pieces[call->piece_count++] = (struct vm_append){
+				.sequence = item->sequence,
+				.first = item->length,
+				.tokens = whole - item->length,
+				.length = item->length,
+			};
+		if (vm_kv_start(place, whole) >= end)
+			continue;
+		/* A record that runs into the next page. Writing there would take up capacity. */
+		rest = vm_kv_span(call->kv, place, item->sequence, vm_kv_start(place, whole), end,
+				  0);
+		err = VM_CU(call->kv->gpu->cu, MemsetD8Async, (CUdeviceptr)rest.addr, 0, rest.size,
+			    call->stream);
+		if (err)
+			return err;
+	}
+	if (!call->piece_count)
+		return 0;
+	return vm_launch_append(call->kv->kernels, &call->layer, call->pieces, call->piece_count, 0,
+				0, call->stream);
+}
+
+static int take_lease(struct vm_kv_call *call, struct vmem_lease **result)
+{
+	struct vmem_lease *lease;
+	int err = vm_kv_call_republish(call);
+
+	if (err)
+		return err;
+	plan(call);
+	err = vmem_acquire(call->kv->vm, call->spans, call->span_count, call->stream, &lease);
+	if (err == -E2BIG)
+		return vm_fail(E2BIG, "cannot lease layer %u of %u sequences at once: %s",
+			       call->batch.layer, call->batch.count, vm_error_text());
+	if (err)
+		return err;
+	err = zero_leftovers(call);
+	if (err)
+		return vm_kv_release(lease, err);
+	*result = lease;
+	return 0;
+}
+
+static void lease_ended(void *call)
+{
+	vm_kv_call_free(call);
+}
+
+/* The tracks may grow again, but the sequences stay in use for as long as the lease lasts. */
+static void hand_over(struct vm_kv_call *call, struct vmem_lease *lease)
+{
+	struct vmem_kv *kv = call->kv;
+
+	pthread_mutex_lock(&kv->lock);
+	for (uint32_t i = 0; i < call->batch.count; i++) {
+		const struct vm_kv_item *item = &call->items[i];
+
+		if (leftovers_end(call, item) == item->written)
+			vm_kv_track(kv, item->sequence, call->batch.layer)->written =
+				vm_kv_end(&call->place, item->length);
+	}
+	vm_kv_call_unclaim(call);
+	pthread_mutex_unlock(&kv->lock);
+	vm_lease_on_release(lease, lease_ended, call);
+}
+
+static void describe(const struct vm_layer *layer, struct vmem_kv_view *view)
+{
+	struct vmem_kv_view ours = {
+		.k = (void *)layer->k,
+		.v = (void *)layer->v,
+		.lengths = (const int32_t *)layer->lengths,
+		.sequence_stride = layer->sequence_stride / VM_KV_ELEMENT_BYTES,
+		.token_stride = layer->token_stride / VM_KV_ELEMENT_BYTES,
+		.head_stride = layer->head_dim,
+	};
+
+	vm_sized_write(view, &ours, sizeof(ours));
+}
+
+int vmem_kv_acquire(struct vmem_kv *kv, const struct vmem_kv_batch *batch, CUstream stream,
+		    struct vmem_kv_view *view, struct vmem_lease **lease)
+{
+	struct vm_kv_call *call;
+	int err;
+
+	if (!lease)
+		return vm_fail(EINVAL, "the pointer for the lease is null");
+	*lease = NULL;
+	err = vm_kv_usable(kv);
+	if (!err)
+		err = vm_sized_check("vmem_kv_view", view,
+				     VM_SIZE_THROUGH(struct vmem_kv_view, head_stride));
+	if (!err)
+		err = vm_kv_call_begin(kv, batch, VM_KV_LEASE, stream, &call);
+	if (err)
+		return err;
+	err = vm_kv_enter(kv, "vmem_kv_acquire", stream);
+	if (!err) {
+		err = take_lease(call, lease);
+		vm_gpu_leave(kv->gpu);
+	}
+	if (err) {
+		vm_kv_call_end(call);
+		return err;
+	}
+	describe(&call->layer, view);
+	hand_over(call, *lease);
+	return 0;
+}
