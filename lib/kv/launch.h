@@ -37,14 +37,17 @@ struct vm_attend {
 	const uint32_t *sequences;
 	uint32_t count;
 	uint32_t q_heads;
-	/* Only tunes the split: the kernel goes by the lengths in device memory, whatever they are.
+	/*
+	 * Only tunes the split: the kernel goes by the lengths in device memory, whatever they are.
+	 * Too high costs a few microseconds and too low the split, so give a graph the most it may
+	 * see.
 	 */
 	uint32_t longest;
 	float scale;
 	CUdeviceptr q;
 	CUdeviceptr out;
-	CUdeviceptr
-		workspace; /* any contents; less than vm_kernels_workspace() means fewer splits */
+	/* Any contents. Less than vm_kernels_workspace(), or none, means fewer splits. */
+	CUdeviceptr workspace;
 	uint64_t workspace_bytes;
 };
 
@@ -62,5 +65,9 @@ int vm_launch_append(const struct vm_kernels *kernels, const struct vm_layer *la
 /* Reads no token at or past a sequence's length. */
 int vm_launch_attend(const struct vm_kernels *kernels, const struct vm_layer *layer,
 		     const struct vm_attend *attend, CUstream stream);
+
+/* Reads @bytes, a multiple of 16, at full speed, and XORs their 32-bit words into *@digest. */
+int vm_launch_read(const struct vm_kernels *kernels, CUdeviceptr data, uint64_t bytes,
+		   CUdeviceptr digest, CUstream stream);
 
 #endif

@@ -18,6 +18,7 @@ struct sim_kernel {
 	void (*thread)(void **params); /* one CUDA thread's work */
 	unsigned int param_count;
 	unsigned int param_sizes[SIM_MAX_PARAMS];
+	unsigned int max_threads; /* of a block */
 };
 
 /* Device addresses [start, end), which are contiguous at `shadow`. */

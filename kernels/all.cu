@@ -1,0 +1,6 @@
+// SPDX-License-Identifier: MIT
+/* Every kernel, as one module for the GPU and one object for the simulator. */
+#include "kernels/append.cu"
+#include "kernels/attend.cu"
+#include "kernels/merge.cu"
+#include "kernels/read.cu"

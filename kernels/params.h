@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: MIT */
+/* What the kernels and their launcher agree on. Addresses are integers; strides count bytes. */
+#ifndef KERNELS_PARAMS_H
+#define KERNELS_PARAMS_H
+
+#include <stdint.h>
+
+enum {
+	WARP_LANES = 32,
+	CHUNK_BYTES = 16, /* what a lane moves at once */
+
+	/* A batch travels in a launch's 4 KiB of parameters, so that a graph keeps its own copy. */
+	APPEND_BATCH = 128,
+	APPEND_THREADS = 128,
+	ATTEND_BATCH = 256,
+
+	TILE_TOKENS = 16,
+	RING_TILES = 3,
+	WARP_HEADS = 8,      /* query heads that one warp serves */
+	SHARE_MIN_TILES = 8, /* a smaller share would cost more to merge than it saves */
+	/* Shared memory ahead of the rings: each sequence's length, first tile, and the total. */
+	PLAN_BYTES = 2 * 4 * ATTEND_BATCH + 128,
+
+	MERGE_MAX_THREADS = 512,
+	MERGE_THREAD_DIMS = 4,
+	MERGE_THREAD_BYTES = 32, /* of shared memory */
+
+	READ_THREADS = 512,
+};
+
+/* As many as a multiprocessor has registers for. */
+#define ATTEND_MAX_WARPS(head_dim) ((head_dim) <= 128 ? 16 : 8)
+/* One head's K and V. */
+#define TILE_BYTES(head_dim) (2 * TILE_TOKENS * 2 * (head_dim))
+
+struct layer_params {
+	uint64_t k;
+	uint64_t v;
+	uint64_t lengths;
+	uint64_t sequence_stride;
+	uint64_t token_stride;
+};
+
+struct append_item {
+	uint64_t source_end; /* tokens of this item and all before it */
+	uint32_t sequence;
+	uint32_t end; /* the token after the last one written */
+	uint32_t length;
+};
+
+struct append_params {
+	struct layer_params layer;
+	uint64_t k; /* 0 for zeros */
+	uint64_t v;
+	uint32_t token_bytes;
+	uint32_t count;
+	struct append_item items[APPEND_BATCH];
+};
+
+/* The workers that share a sequence. */
+struct __attribute__((aligned(8))) owners {
+	uint32_t first;
+	uint32_t last;
+};
+
+/* Of a softmax in base 2: the largest score, and the sum of 2^(score - peak). */
+struct __attribute__((aligned(8))) softmax_sum {
+	float peak;
+	float total;
+};
+
+/*
+ * Where workers leave the sequences that they hold only a part of. Each has two slots: 2w for the
+ * sequence that it takes over, and 2w + 1 for the one that it starts and does not finish.
+ */
+struct partials {
+	uint64_t owners; /* struct owners [sequence]; 0 gives each sequence a worker of its own */
+	uint64_t sums;   /* struct softmax_sum [slot][q head] */
+	uint64_t values; /* float [slot][q head][dim], not yet divided by the total */
+};
+
+struct attend_params {
+	struct layer_params layer;
+	struct partials partials;
+	uint64_t q;
+	uint64_t out;
+	float scale; /* times log2(e) */
+	uint32_t q_heads;
+	uint32_t group;      /* query heads per KV head */
+	uint32_t team_warps; /* warps that share one KV head's tiles */
+	uint32_t passes;     /* teams per KV head; 1 unless a block cannot hold the group */
+	uint32_t count;
+	uint32_t sequences[ATTEND_BATCH];
+};
+
+struct merge_params {
+	struct partials partials;
+	uint64_t out;
+	uint32_t head_dim;
+};
+
+struct read_params {
+	uint64_t data;
+	uint64_t chunks;
+	uint64_t digest;
+};
+
+#endif

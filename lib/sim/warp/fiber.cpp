@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: MIT
+/* Stacks that one thread switches between, with no system call and in the sanitizers' sight. */
+#undef _FORTIFY_SOURCE /* its longjmp() refuses to change stacks */
+#include "sim/warp/fiber.h"
+
+#include <stdint.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#ifndef __has_feature
+#define __has_feature(feature) 0 // NOLINT(bugprone-reserved-identifier)
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+#define WITH_ASAN
+#endif
+#if defined(__SANITIZE_THREAD__) || __has_feature(thread_sanitizer)
+#include <sanitizer/tsan_interface.h>
+#define WITH_TSAN
+#endif
+
+/* TSan keeps a call stack per fiber, which a call that returns in another one would unbalance. */
+#define SWITCHING __attribute__((no_sanitize("thread", "address")))
+
+namespace sim
+{
+
+constexpr size_t GUARD_BYTES = 64 << 10; /* a whole page everywhere */
+constexpr size_t STACK_BYTES = 128 << 10;
+
+#ifdef WITH_ASAN
+static thread_local fiber *previous;
+#endif
+
+SWITCHING static inline void announce(fiber *from, fiber *to, void **fake_stack)
+{
+#ifdef WITH_ASAN
+	previous = from;
+	__sanitizer_start_switch_fiber(fake_stack, to->stack, to->stack_bytes);
+#endif
+#ifdef WITH_TSAN
+	__tsan_switch_to_fiber(to->tsan, 0);
+#endif
+}
+
+/* Not inline with ASan: the fiber may be on another thread now, with another `previous`. */
+#ifdef WITH_ASAN
+SWITCHING __attribute__((noinline)) static void arrive(void *fake_stack)
+{
+	__sanitizer_finish_switch_fiber(fake_stack, &previous->stack, &previous->stack_bytes);
+}
+#else
+SWITCHING static inline void arrive(void *fake_stack)
+{
+}
+#endif
+
+SWITCHING static void start(fiber *self)
+{
+	arrive(nullptr);
+	self->entry(self);
+}
+
+#ifdef SIM_PORTABLE_FIBERS
+
+static thread_local fiber *starting;
+
+SWITCHING static void start_portably()
+{
+	start(starting);
+}
+
+/* Here `stack_pointer` is the context of a fiber that has yet to run. */
+static void prepare(fiber *self, char *top)
+{
+	auto *context = reinterpret_cast<ucontext_t *>(top) - 1;
+
+	getcontext(context);
+	context->uc_link = nullptr;
+	context->uc_stack.ss_sp = const_cast<void *>(self->stack);
+	context->uc_stack.ss_size =
+		reinterpret_cast<char *>(context) - static_cast<const char *>(self->stack);
+	makecontext(context, start_portably, 0);
+	self->stack_pointer = context;
+}
+
+SWITCHING void fiber_switch(fiber *from, fiber *to)
+{
+	void *fake_stack = nullptr;
+
+	if (_setjmp(from->registers)) {
+		arrive(fake_stack);
+		return;
+	}
+
+	auto *context = static_cast<ucontext_t *>(to->stack_pointer);
+
+	to->stack_pointer = nullptr;
+	starting = to;
+	announce(from, to, &fake_stack);
+	if (context)
+		setcontext(context);
+	_longjmp(to->registers, 1);
+}
+
+#else
+
+/* Keeps the registers that a call preserves on the old stack, and takes them from the new one. */
+extern "C" void sim_swap_stacks(fiber *to, void **save, void *stack_pointer);
+__asm__(".pushsection .text\n"
+	".p2align 4\n"
+	".type sim_swap_stacks, @function\n"
+	"sim_swap_stacks:\n"
+	"	push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15\n"
+	"	mov %rsp, (%rsi)\n"
+	"	mov %rdx, %rsp\n"
+	"	pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp\n"
+	"	ret\n"
+	".size sim_swap_stacks, . - sim_swap_stacks\n"
+	".popsection\n");
+
+/* Six registers of zeros, a return into start(), and a null return address for start() itself. */
+static void prepare(fiber *self, char *top)
+{
+	auto *frame = reinterpret_cast<uintptr_t *>(top) - 8;
+
+	frame[6] = reinterpret_cast<uintptr_t>(start);
+	self->stack_pointer = frame;
+}
+
+SWITCHING void fiber_switch(fiber *from, fiber *to)
+{
+	void *fake_stack = nullptr;
+
+	announce(from, to, &fake_stack);
+	sim_swap_stacks(to, &from->stack_pointer, to->stack_pointer);
+	arrive(fake_stack);
+}
+
+#endif
+
+bool fiber_create(fiber *self, void (*entry)(fiber *self), unsigned int index)
+{
+	void *memory = mmap(nullptr, GUARD_BYTES + STACK_BYTES, PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+
+	if (memory == MAP_FAILED)
+		return false;
+	if (mprotect(memory, GUARD_BYTES, PROT_NONE) != 0) {
+		munmap(memory, GUARD_BYTES + STACK_BYTES);
+		return false;
+	}
+
+	char *stack = static_cast<char *>(memory) + GUARD_BYTES;
+
+	self->entry = entry;
+	self->stack = stack;
+	self->stack_bytes = STACK_BYTES;
+	prepare(self, stack + STACK_BYTES - index % 32 * 640);
+#ifdef WITH_TSAN
+	self->tsan = __tsan_create_fiber(0);
+#endif
+	return true;
+}
+
+void fiber_destroy(fiber *self)
+{
+	char *stack = static_cast<char *>(const_cast<void *>(self->stack));
+
+#ifdef WITH_ASAN
+	__asan_unpoison_memory_region(stack, STACK_BYTES);
+#endif
+#ifdef WITH_TSAN
+	__tsan_destroy_fiber(self->tsan);
+#endif
+	munmap(stack - GUARD_BYTES, GUARD_BYTES + STACK_BYTES);
+}
+
+void fiber_adopt(fiber *self)
+{
+#ifdef WITH_TSAN
+	self->tsan = __tsan_get_current_fiber();
+#endif
+}
+
+} // namespace sim
