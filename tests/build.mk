@@ -2,7 +2,9 @@
 # One program per tests/*/test_*.c. Unit tests link the library's objects; the others call the
 # shared library, and take only the driver's table and the base helpers from the objects.
 
-TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/test_*.c))
+# The module's selftests run in a guest, under `make test-kmod`.
+test_sources = $(filter-out tests/selftests/%,$(wildcard tests/*/test_*.$(1)))
+TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(call test_sources,c))
 TEST_SUPPORT := $(BUILD)/obj/support.a
 TEST_LIBS := -lcmocka $(LIB_LIBS)
 
@@ -18,3 +20,32 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/%.c.o $(LIBVMEM) $(TEST_SUPPORT) $(INTERNAL
 	@mkdir -p $(@D)
 	$(CC) $(LINK) -Wl,-rpath,'$$ORIGIN/../../lib' $(filter %.o,$^) $(TEST_SUPPORT) $(LIBVMEM) \
 		$(INTERNAL) $(TEST_LIBS) -o $@
+
+# Tests of the command's parts.
+$(BUILD)/tests/tools/%: $(BUILD)/obj/tests/tools/%.c.o $(TOOL_PARTS) $(TEST_SUPPORT) $(LIBVMEM) \
+		$(INTERNAL)
+	@mkdir -p $(@D)
+	$(CC) $(LINK) -Wl,-rpath,'$$ORIGIN/../../lib' $^ -lcmocka $(TOOL_LIBS) -o $@
+
+# TESTS='cli test_spill' picks the tests whose path holds one of the words.
+picked = $(foreach test,$(1),$(if $(TESTS),$(if $(strip \
+	$(foreach word,$(TESTS),$(findstring $(word),$(test)))),$(test)),$(test)))
+RUN_TESTS = BUILD='$(BUILD)' SANITIZE='$(SANITIZE)' tests/run.sh
+PICKED_TESTS = $(call picked,$(call test_sources,sh) $(TEST_PROGRAMS))
+
+.PHONY: test test-gpu test-programs
+
+# A program that a test script needs is added to this target.
+test-programs: all $(call picked,$(TEST_PROGRAMS))
+
+test:
+	@$(INSTALL_NEEDED) build test
+	@$(MAKE) $(QUIETLY) test-programs
+	@JOBS=$(JOBS) $(RUN_TESTS) sim $(PICKED_TESTS)
+
+# One at a time: a test that fills the GPU would starve its neighbour.
+test-gpu:
+	@$(INSTALL_NEEDED) build test
+	@$(MAKE) $(QUIETLY) need-gpu
+	@$(MAKE) $(QUIETLY) test-programs
+	@JOBS=1 $(RUN_TESTS) gpu $(PICKED_TESTS)

@@ -1,0 +1,78 @@
+#!/bin/sh
+# SPDX-License-Identifier: MIT
+# Installs what the named groups of the table below need and the machine lacks, on Debian
+# or Ubuntu, as root or through sudo. Anywhere else, or with INSTALL_PACKAGES=0, it only names it.
+set -eu
+
+# Group, package, and how to tell that it is there. Probes rather than dpkg, so that a library
+# from another source or another distribution counts.
+table() {
+	cat <<-EOF
+		build    gcc               program ${CC:-cc}
+		build    g++               program ${CXX:-g++}
+		build    libc6-dev         header  stdio.h
+		build    liburing-dev      header  liburing.h
+		build    libnuma-dev       header  numa.h
+		build    libxxhash-dev     header  xxhash.h
+		build    libjansson-dev    header  jansson.h
+		build    libcsv-dev        header  csv.h
+		test     libcmocka-dev     header  cmocka.h
+		test     jq                program jq
+		lint     clang-format      program ${CLANG_FORMAT:-clang-format}
+		lint     clang-tidy        program ${CLANG_TIDY:-clang-tidy}
+		lint     shellcheck        program shellcheck
+		python   python3-venv      module  ensurepip
+		bench    fio               program fio
+	EOF
+}
+
+# shellcheck disable=SC2086 # CC and CPPFLAGS may hold several words
+present() {
+	case $1 in
+	program) command -v "${2%% *}" ;;
+	header) echo "#include <$2>" | ${CC:-cc} ${CPPFLAGS:-} -E -x c - ;;
+	module) python3 -c "import $2" ;;
+	esac >/dev/null 2>&1
+}
+
+missing() {
+	table | while read -r group package kind name; do
+		case " $* " in
+		*" $group "*) present "$kind" "$name" || printf ' %s' "$package" ;;
+		esac
+	done
+}
+
+give_up() {
+	echo "$1" >&2
+	echo "On Debian or Ubuntu, run: sudo apt-get install$packages" >&2
+	exit 1
+}
+
+apt_get() {
+	$sudo env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@"
+}
+
+packages=$(missing "$@")
+[ -n "$packages" ] || exit 0
+
+if [ "${INSTALL_PACKAGES:-1}" = 0 ] || ! command -v apt-get >/dev/null; then
+	give_up "Missing packages:$packages"
+fi
+sudo=
+if [ "$(id -u)" != 0 ]; then
+	# With no terminal, a prompt for a password would only hang.
+	sudo="sudo -n"
+	[ -t 0 ] && sudo=sudo
+	echo "Asking sudo to install:$packages"
+	$sudo true 2>/dev/null || give_up "Missing packages, and no right to install them:$packages"
+fi
+
+echo "Installing:$packages"
+# One unreachable repository need not be the one that has our packages.
+apt_get update || true
+# shellcheck disable=SC2086 # a list of names
+apt_get install -y --no-install-recommends $packages >/dev/null ||
+	give_up "Could not install:$packages"
+packages=$(missing "$@")
+[ -z "$packages" ] || give_up "Installed, but still not found (check CC, CXX and PATH):$packages"
