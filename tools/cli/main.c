@@ -11,6 +11,7 @@ static const struct command {
 	int (*run)(int argc, char **argv);
 	const char *summary;
 } commands[] = {
+	{ "replay", replay_main, "decode a request trace over a paged KV cache" },
 	{ "bench", bench_main, "measure one part of vmem beside its baseline" },
 };
 

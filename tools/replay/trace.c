@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: MIT
+/* Tells the trace formats apart by their content, and reads the fields that they share. */
+#include "replay/formats.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/util.h"
+
+enum field field_named(const char *name, size_t length)
+{
+	static const struct {
+		const char *name;
+		enum field field;
+	} known[] = {
+		{ "contexttokens", FIELD_PROMPT },  { "inputlength", FIELD_PROMPT },
+		{ "generatedtokens", FIELD_REPLY }, { "outputlength", FIELD_REPLY },
+		{ "timestamp", FIELD_TIME },
+	};
+	char plain[32];
+	size_t used = 0;
+
+	for (size_t i = 0; i < length && used < sizeof(plain) - 1; i++) {
+		if (isalnum((unsigned char)name[i]))
+			plain[used++] = (char)tolower((unsigned char)name[i]);
+	}
+	plain[used] = '\0';
+	for (size_t i = 0; i < ARRAY_SIZE(known); i++) {
+		if (strcmp(plain, known[i].name) == 0)
+			return known[i].field;
+	}
+	return FIELD_OTHER;
+}
+
+static size_t count_digits(const char *text, const char *end)
+{
+	size_t count = 0;
+
+	while (text + count < end && isdigit((unsigned char)text[count]))
+		count++;
+	return count;
+}
+
+/* The length of the thousands separator at @text, if three digits follow it; else 0. */
+static size_t separator_length(const char *text, const char *end, char group)
+{
+	const char own[] = { group, '\0' };
+	/* The last two are no-break spaces. */
+	const char *const separators[] = { own, " ", "'", "\xc2\xa0", "\xe2\x80\xaf" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(separators); i++) {
+		size_t length = strlen(separators[i]);
+
+		if (length && length < (size_t)(end - text) &&
+		    memcmp(text, separators[i], length) == 0 &&
+		    count_digits(text + length, end) == 3)
+			return length;
+	}
+	return 0;
+}
+
+/* ".0" and ",00" are; ".000" may be a thousand. */
+static bool is_zero_fraction(const char *text, const char *end)
+{
+	if (end - text < 2 || end - text == 4 || (*text != '.' && *text != ','))
+		return false;
+	while (++text < end && *text == '0')
+		continue;
+	return text == end;
+}
+
+int field_count(const char *name, const char *text, size_t length, char group, uint32_t *count)
+{
+	const char *next = text, *end = text + length;
+	size_t digits;
+	uint64_t value = 0;
+
+	while (next < end && *next == ' ')
+		next++;
+	while (next < end && end[-1] == ' ')
+		end--;
+	if (next == end)
+		return vm_fail(EINVAL, "%s is empty", name);
+	digits = count_digits(next, end);
+	while (next < end && isdigit((unsigned char)*next)) {
+		value = vm_min(value * 10 + (*next++ - '0'), TRACE_TOKENS_MAX + 1);
+		next += digits <= 3 ? separator_length(next, end, group) : 0;
+	}
+	if (!digits || (next < end && !is_zero_fraction(next, end)))
+		return vm_fail(EINVAL, "%s is \"%s\": write a count of tokens in plain digits",
+			       name, escape(text, length).text);
+	if (value > TRACE_TOKENS_MAX)
+		return vm_fail(EINVAL, "%s is %s, and no request has more than %d tokens", name,
+			       escape(text, length).text, TRACE_TOKENS_MAX);
+	*count = (uint32_t)value;
+	return 0;
+}
+
+int trace_add(struct trace *trace, const struct request *request)
+{
+	if (trace->count == trace->room) {
+		size_t room = vm_max(2 * trace->room, 256);
+		struct request *requests = reallocarray(trace->requests, room, sizeof(*requests));
+
+		if (!requests)
+			return vm_fail(ENOMEM, "out of memory for the trace: lower --requests");
+		trace->requests = requests;
+		trace->room = room;
+	}
+	trace->requests[trace->count++] = *request;
+	return 0;
+}
+
+static int read_any(struct trace *trace, struct lines *lines, uint64_t limit)
+{
+	int more;
+
+	while ((more = lines_next(lines)) > 0) {
+		char first = lines->text[strspn(lines->text, " \t")];
+
+		if (first)
+			return (first == '{' ? read_jsonl : read_csv)(trace, lines, limit);
+	}
+	return more;
+}
+
+int trace_read(struct trace *trace, const char *path, uint64_t limit)
+{
+	struct lines lines;
+	int err = lines_open(&lines, path);
+
+	*trace = (struct trace){ .name = lines.name };
+	if (!err)
+		err = read_any(trace, &lines, limit);
+	if (!err && !trace->count)
+		err = error_at(lines.name, vm_max(lines.number, 1),
+			       vm_fail(EINVAL, "the trace ends before its first request"));
+	lines_close(&lines);
+	if (err)
+		trace_free(trace);
+	return err;
+}
+
+void trace_free(struct trace *trace)
+{
+	free(trace->requests);
+	*trace = (struct trace){ 0 };
+}
