@@ -1,0 +1,568 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Random operations from several threads and streams, against plain byte arrays.
+ *
+ * Each thread has regions of its own, and a stripe of every page of one shared region. It also has
+ * a share of the capacity, which it fills: so the tiers are full, and yet no write may be refused.
+ * VMEM_TEST_SEED repeats each thread's choices; VMEM_TEST_STEPS makes the run longer.
+ */
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "support/pager.h"
+
+#define STREAMS 2
+#define MAX_THREADS (ARRAY_SIZE(streams) / STREAMS)
+#define OWN_REGIONS 3
+#define SHARED_PAGES 2
+#define MAX_PAGES 24
+#define MAX_HELD 3
+#define MAX_SPANS 3
+#define SAMPLE 128
+#define DEFAULT_STEPS 250
+
+struct shape {
+	size_t device, host, disk; /* limits, in pages */
+	unsigned int threads;
+	uint32_t max_delay_us;
+};
+
+struct region {
+	char *addr;
+	unsigned char *bytes; /* the model */
+	size_t size;
+	size_t page_size;
+	bool shared;
+	struct stream *last; /* the stream of this thread's latest work on it */
+	struct {
+		unsigned int leases;
+		bool written;
+		bool kept;
+	} pages[MAX_PAGES];
+};
+
+struct range {
+	struct region *region;
+	size_t offset;
+	size_t size;
+	uint32_t access;
+};
+
+struct held {
+	struct vmem_lease *lease;
+	struct stream *stream;
+	struct range ranges[MAX_SPANS];
+	size_t count;
+};
+
+struct actor {
+	pthread_t thread;
+	unsigned int index;
+	uint64_t random;
+	uint64_t step;
+	struct stream *streams;
+	CUevent handover;
+	struct region regions[OWN_REGIONS + 1]; /* the last is its view of the shared one */
+	struct held held[MAX_HELD];
+	size_t held_count;
+	uint64_t stored, quota; /* bytes, in its own regions */
+	uint64_t kept;
+};
+
+/* What a set of ranges needs, counting each page once. */
+struct cost {
+	uint64_t resident; /* but for kept pages */
+	uint64_t unwritten;
+	bool busy;
+};
+
+static struct shape shape;
+static struct actor actors[MAX_THREADS];
+static uint64_t seed, steps, bulk_page_size;
+
+static size_t first_page(const struct range *range)
+{
+	return range->offset / range->region->page_size;
+}
+
+static size_t end_page(const struct range *range)
+{
+	return vm_div_up(range->offset + range->size, range->region->page_size);
+}
+
+static uint64_t below(struct actor *actor, uint64_t bound)
+{
+	return vm_random(&actor->random) % bound;
+}
+
+static bool expect(struct actor *actor, const char *what, int result, int expected)
+{
+	if (result != expected)
+		report_problem("thread %u, step %" PRIu64 ": %s gave %d, not %d: %s", actor->index,
+			       actor->step, what, result, expected,
+			       result ? vmem_last_error() : "");
+	return result == 0;
+}
+
+static uint64_t page_bytes(const struct region *region, size_t page)
+{
+	return vm_min(region->page_size, region->size - page * region->page_size);
+}
+
+/* Of the device limit, what a thread may keep. The rest is always there for a lease. */
+static uint64_t keep_allowance(void)
+{
+	return shape.device / 2 / shape.threads * PAGE;
+}
+
+static struct cost cost_of(const struct actor *actor, const struct range *ranges, size_t count)
+{
+	bool seen[OWN_REGIONS + 1][MAX_PAGES] = { 0 }, writes[OWN_REGIONS + 1][MAX_PAGES] = { 0 };
+	struct cost cost = { 0 };
+
+	for (const struct range *range = ranges; range < ranges + count; range++) {
+		const struct region *region = range->region;
+		size_t r = region - actor->regions;
+
+		for (size_t page = first_page(range); page < end_page(range); page++) {
+			if (!seen[r][page] && !region->pages[page].kept)
+				cost.resident += page_bytes(region, page);
+			seen[r][page] = true;
+			cost.busy |= region->pages[page].kept || region->pages[page].leases;
+			if (range->access == VMEM_READ || writes[r][page])
+				continue;
+			writes[r][page] = true;
+			if (!region->pages[page].written)
+				cost.unwritten += page_bytes(region, page);
+		}
+	}
+	return cost;
+}
+
+static struct range random_range(struct actor *actor, struct region *region)
+{
+	static const uint32_t accesses[] = { VMEM_READ, VMEM_READ, VMEM_WRITE,
+					     VMEM_READ | VMEM_WRITE, VMEM_OVERWRITE };
+	struct range range = { region, .access = accesses[below(actor, ARRAY_SIZE(accesses))] };
+	size_t stripe = PAGE / shape.threads;
+
+	range.offset = below(actor, region->size / PAGE) * PAGE;
+	if (region->shared) {
+		range.offset += actor->index * stripe;
+		range.size = 1 + below(actor, stripe);
+	} else if (below(actor, 2)) {
+		range.size = (1 + below(actor, 2)) * PAGE;
+	} else {
+		range.offset += below(actor, PAGE);
+		range.size = 1 + below(actor, (size_t)1 << below(actor, 23));
+	}
+	range.size = vm_min(range.size, region->size - range.offset);
+	return range;
+}
+
+static struct range any_range(struct actor *actor)
+{
+	return random_range(actor, &actor->regions[below(actor, OWN_REGIONS + 1)]);
+}
+
+static struct vmem_span span_of(const struct range *range)
+{
+	return (struct vmem_span){ range->region->addr + range->offset, range->size, range->access,
+				   0 };
+}
+
+/* Leases do not order one stream after another; that is the caller's job. */
+static void move_to_stream(struct actor *actor, struct region *region, struct stream *stream)
+{
+	if (region->last && region->last != stream &&
+	    (cu->EventRecord(actor->handover, region->last->handle) ||
+	     cu->StreamWaitEvent(stream->handle, actor->handover, 0)))
+		report_problem("the test could not order its streams");
+	region->last = stream;
+}
+
+static void check(struct stream *stream, const struct region *region, size_t offset, size_t size)
+{
+	queue_expect(stream, region->addr + offset, size, region->bytes + offset, size);
+}
+
+static void store(struct actor *actor, struct stream *stream, struct region *region, size_t offset,
+		  size_t size)
+{
+	unsigned char byte = 1 + below(actor, UINT8_MAX);
+
+	memset(region->bytes + offset, byte, size);
+	queue_bytes(stream, region->addr + offset, size, byte);
+}
+
+/* Samples both ends and a random place. Writes are wide or at an end, so that samples meet them. */
+static void work_on(struct actor *actor, struct stream *stream, const struct range *range)
+{
+	size_t size = vm_min(range->size, SAMPLE);
+	size_t places[] = { 0, range->size - size, below(actor, range->size - size + 1) };
+	size_t place = places[below(actor, ARRAY_SIZE(places))];
+
+	move_to_stream(actor, range->region, stream);
+	for (size_t i = 0; i < ARRAY_SIZE(places) && range->access != VMEM_OVERWRITE; i++)
+		check(stream, range->region, range->offset + places[i], size);
+	if (range->access == VMEM_READ)
+		return;
+	if (range->access == VMEM_OVERWRITE || !below(actor, 4))
+		store(actor, stream, range->region, range->offset, range->size);
+	else
+		store(actor, stream, range->region, range->offset + place, size);
+}
+
+static void count_lease(struct actor *actor, const struct held *held, int change)
+{
+	for (const struct range *range = held->ranges; range < held->ranges + held->count;
+	     range++) {
+		struct region *region = range->region;
+
+		for (size_t page = first_page(range); page < end_page(range); page++) {
+			region->pages[page].leases += change;
+			if (range->access == VMEM_READ || region->pages[page].written)
+				continue;
+			region->pages[page].written = true;
+			actor->stored += page_bytes(region, page);
+		}
+	}
+}
+
+static void release_one(struct actor *actor)
+{
+	struct held *held;
+
+	if (!actor->held_count)
+		return;
+	held = &actor->held[below(actor, actor->held_count)];
+	if (below(actor, 2))
+		work_on(actor, held->stream, &held->ranges[0]);
+	expect(actor, "release", vmem_release(held->lease), 0);
+	count_lease(actor, held, -1);
+	*held = actor->held[--actor->held_count];
+}
+
+static void release_all(struct actor *actor)
+{
+	while (actor->held_count)
+		release_one(actor);
+}
+
+/* Returns whether the lease was granted; it is then among those held. */
+static bool acquire(struct actor *actor, struct held *held)
+{
+	struct cost cost = cost_of(actor, held->ranges, held->count);
+	uint64_t others_keep = (shape.threads - 1) * keep_allowance();
+	uint64_t room = shape.device * PAGE - actor->kept;
+	bool too_big = cost.resident > room;
+	bool too_much = actor->stored + cost.unwritten > actor->quota;
+	struct vmem_span spans[MAX_SPANS];
+	int err;
+
+	/* Left out where the right answer depends on other threads, or could be either. */
+	if ((!too_big && cost.resident + others_keep > room) ||
+	    (too_much && (too_big || shape.threads > 1)))
+		return false;
+	for (size_t i = 0; i < held->count; i++)
+		spans[i] = span_of(&held->ranges[i]);
+	held->stream = &actor->streams[below(actor, STREAMS)];
+	while ((err = vmem_acquire(vm, spans, held->count, held->stream->handle, &held->lease)) ==
+		       -EDEADLK &&
+	       actor->held_count && !too_big)
+		release_one(actor);
+	if (!expect(actor, "acquire", err, too_big ? -E2BIG : too_much ? -ENOSPC : 0))
+		return false;
+	count_lease(actor, held, 1);
+	actor->held[actor->held_count++] = *held;
+	return true;
+}
+
+static void lease_and_work(struct actor *actor)
+{
+	struct held held = { .count = below(actor, 2) ? 1 : 1 + below(actor, MAX_SPANS) };
+
+	if (actor->held_count == MAX_HELD)
+		release_one(actor);
+	for (size_t i = 0; i < held.count; i++)
+		held.ranges[i] = any_range(actor);
+	if (!acquire(actor, &held))
+		return;
+	for (size_t i = 0; i < held.count; i++)
+		work_on(actor, held.stream, &held.ranges[i]);
+	if (below(actor, 4))
+		release_one(actor);
+}
+
+static void prefetch(struct actor *actor)
+{
+	struct vmem_span spans[MAX_SPANS];
+	size_t count = 1 + below(actor, MAX_SPANS);
+
+	for (size_t i = 0; i < count; i++) {
+		struct range range = any_range(actor);
+
+		spans[i] = span_of(&range);
+	}
+	expect(actor, "prefetch", vmem_prefetch(vm, spans, count), 0);
+}
+
+static int advise(const struct range *range, enum vmem_advice advice)
+{
+	return vmem_advise(vm, range->region->addr + range->offset, range->size, advice);
+}
+
+/* The tiers are full, so the one that is asked for may have no room. */
+static void move(struct actor *actor)
+{
+	struct range range = any_range(actor);
+	bool busy = cost_of(actor, &range, 1).busy;
+	int err =
+		advise(&range, shape.disk && below(actor, 2) ? VMEM_ADVISE_DISK : VMEM_ADVISE_HOST);
+
+	if (busy || !(err == -ENOSPC || (err == -EBUSY && range.region->shared)))
+		expect(actor, "advice to move", err, busy ? -EBUSY : 0);
+}
+
+static void forget_page(struct actor *actor, struct region *region, size_t page)
+{
+	if (!region->pages[page].written)
+		return;
+	region->pages[page].written = false;
+	actor->stored -= page_bytes(region, page);
+	memset(region->bytes + page * region->page_size, 0, page_bytes(region, page));
+}
+
+static void discard(struct actor *actor)
+{
+	struct region *region = &actor->regions[below(actor, OWN_REGIONS)];
+	size_t page = below(actor, vm_div_up(region->size, region->page_size));
+	struct range range = { region, page * region->page_size, page_bytes(region, page), 0 };
+	bool busy = cost_of(actor, &range, 1).busy;
+
+	if (!expect(actor, "discard", advise(&range, VMEM_ADVISE_DISCARD), busy ? -EBUSY : 0))
+		return;
+	forget_page(actor, region, page);
+}
+
+static void mark_kept(struct actor *actor, const struct range *range, bool kept)
+{
+	struct region *region = range->region;
+
+	for (size_t page = first_page(range); page < end_page(range); page++) {
+		actor->kept -= region->pages[page].kept ? page_bytes(region, page) : 0;
+		region->pages[page].kept = kept;
+		actor->kept += kept ? page_bytes(region, page) : 0;
+	}
+}
+
+static void keep_or_stop(struct actor *actor)
+{
+	struct range range = random_range(actor, &actor->regions[below(actor, OWN_REGIONS)]);
+	bool keep = actor->kept + cost_of(actor, &range, 1).resident <= keep_allowance();
+	int err;
+
+	if (!keep) {
+		range.offset = 0;
+		range.size = range.region->size;
+	}
+	err = advise(&range, keep ? VMEM_ADVISE_KEEP : VMEM_ADVISE_NORMAL);
+	if (keep && err == -EDEADLK && actor->held_count)
+		return;
+	if (expect(actor, "advice to keep", err, 0))
+		mark_kept(actor, &range, keep);
+}
+
+/* A thread's regions together are always larger than its quota. */
+static void reserve(struct actor *actor, struct region *region)
+{
+	unsigned int flags = below(actor, (VMEM_RESERVE_BULK | VMEM_RESERVE_ALIAS) + 1);
+	size_t pages = actor->quota / PAGE / OWN_REGIONS + 1 + below(actor, 2);
+
+	*region = (struct region){ .size = pages * PAGE,
+				   .page_size = flags & VMEM_RESERVE_BULK ? bulk_page_size : PAGE };
+	region->bytes = calloc(1, region->size);
+	if (!region->bytes || pages > MAX_PAGES)
+		abort();
+	expect(actor, "reserve", vmem_reserve(vm, region->size, flags, (void **)&region->addr), 0);
+}
+
+static void replace_region(struct actor *actor)
+{
+	struct region *region = &actor->regions[below(actor, OWN_REGIONS)];
+	struct range all = { region, 0, region->size, 0 };
+	bool leased = false;
+
+	for (size_t page = first_page(&all); page < end_page(&all); page++)
+		leased |= region->pages[page].leases;
+	if (!expect(actor, "unreserve", vmem_unreserve(vm, region->addr), leased ? -EBUSY : 0))
+		return;
+	mark_kept(actor, &all, false);
+	for (size_t page = first_page(&all); page < end_page(&all); page++)
+		actor->stored -= region->pages[page].written ? page_bytes(region, page) : 0;
+	free(region->bytes);
+	reserve(actor, region);
+}
+
+/* Writes to its unwritten pages, as far as its quota allows. */
+static void fill_up(struct actor *actor)
+{
+	for (struct region *region = actor->regions; !region->shared; region++) {
+		for (size_t offset = 0; offset < region->size; offset += region->page_size) {
+			struct held held = { .ranges = { { region, offset, PAGE, VMEM_WRITE } },
+					     .count = 1 };
+
+			if (region->pages[offset / region->page_size].written)
+				continue;
+			release_all(actor);
+			if (acquire(actor, &held))
+				work_on(actor, held.stream, held.ranges);
+		}
+	}
+}
+
+static void *act(void *data)
+{
+	static const struct {
+		unsigned int percent;
+		void (*run)(struct actor *actor);
+	} operations[] = { { 58, lease_and_work }, { 10, release_one },
+			   { 8, prefetch },        { 8, move },
+			   { 5, discard },         { 6, keep_or_stop },
+			   { 2, replace_region },  { 3, fill_up } };
+	struct actor *actor = data;
+
+	if (!expect(actor, "entering the context", vm_gpu_enter(&gpu), 0))
+		return NULL;
+	fill_up(actor);
+	for (; actor->step < steps && !has_problem(); actor->step++) {
+		unsigned int draw = below(actor, 100), i = 0;
+
+		while (draw >= operations[i].percent)
+			draw -= operations[i++].percent;
+		operations[i].run(actor);
+	}
+	release_all(actor);
+	for (size_t i = 0; i < STREAMS; i++)
+		expect(actor, "a stream", (int)cu->StreamSynchronize(actor->streams[i].handle), 0);
+	cu->EventDestroy(actor->handover);
+	vm_gpu_leave(&gpu);
+	return NULL;
+}
+
+static void compare_every_byte(const struct region *region)
+{
+	for (size_t offset = 0; offset < region->size; offset += PAGE) {
+		struct vmem_lease *lease = lease_pages(region->addr + offset, 1, VMEM_READ, s1);
+
+		check(s1, region, offset, PAGE);
+		assert_ok(vmem_release(lease));
+	}
+	settle();
+}
+
+static struct region make_shared_region(void)
+{
+	struct region shared = { .size = SHARED_PAGES * PAGE, .page_size = PAGE, .shared = true };
+
+	region_flags = seed % 2 ? VMEM_RESERVE_ALIAS : 0;
+	shared.addr = reserve_pages(SHARED_PAGES);
+	shared.bytes = calloc(1, shared.size);
+	assert_ok(vmem_release(lease_pages(shared.addr, SHARED_PAGES, VMEM_WRITE, s1)));
+	for (size_t page = 0; page < SHARED_PAGES; page++)
+		shared.pages[page].written = true;
+	return shared;
+}
+
+static void start_actor(unsigned int index, const struct region *shared)
+{
+	uint64_t pages = stats().capacity_bytes / PAGE - SHARED_PAGES;
+	struct actor *actor = &actors[index];
+
+	*actor = (struct actor){ .index = index,
+				 .streams = &streams[index * STREAMS],
+				 .random = vm_mix(seed) + vm_mix(shape.device << 8 | index),
+				 .quota = (pages + index) / shape.threads * PAGE };
+	assert_cu(cu->EventCreate(&actor->handover, CU_EVENT_DISABLE_TIMING));
+	for (size_t i = 0; i < OWN_REGIONS; i++)
+		reserve(actor, &actor->regions[i]);
+	actor->regions[OWN_REGIONS] = *shared;
+	assert_int_equal(pthread_create(&actor->thread, NULL, act, actor), 0);
+}
+
+static void run_model(struct shape chosen)
+{
+	uint64_t stored = SHARED_PAGES * PAGE, kept = 0;
+	struct region shared;
+
+	shape = chosen;
+	open_pager(shape.device, shape.host, shape.disk);
+	bulk_page_size = stats().bulk_page_bytes;
+	if (sim)
+		sim->set_delays(seed, shape.max_delay_us);
+	shared = make_shared_region();
+	for (unsigned int i = 0; i < shape.threads; i++)
+		start_actor(i, &shared);
+	for (struct actor *actor = actors; actor < actors + shape.threads; actor++) {
+		assert_int_equal(pthread_join(actor->thread, NULL), 0);
+		stored += actor->stored;
+		kept += actor->kept;
+	}
+	settle();
+	assert_int_equal(stats().stored_bytes, stored);
+	assert_int_equal(stats().kept_bytes, kept);
+	for (struct actor *actor = actors; actor < actors + shape.threads; actor++) {
+		for (struct region *region = actor->regions; !region->shared; region++) {
+			compare_every_byte(region);
+			free(region->bytes);
+		}
+	}
+	compare_every_byte(&shared);
+	free(shared.bytes);
+	assert_true(stats().moved_bytes.to_device > 0);
+	assert_true(!shape.disk || stats().moved_bytes.from_disk > 0);
+}
+
+static void one_thread_in_the_smallest_tiers(void **state)
+{
+	run_model((struct shape){ 2, 2, 8, 1, 200 });
+}
+
+static void one_thread_with_no_disk(void **state)
+{
+	run_model((struct shape){ 5, 6, 0, 1, 400 });
+}
+
+static void three_threads_in_tight_tiers(void **state)
+{
+	run_model((struct shape){ 6, 3, 14, 3, 200 });
+}
+
+static void two_threads_with_room_for_bulk_pages(void **state)
+{
+	run_model((struct shape){ 32, 6, 24, 2, 200 });
+}
+
+static uint64_t number_from(const char *variable, uint64_t otherwise)
+{
+	const char *text = getenv(variable);
+
+	return text && *text ? strtoull(text, NULL, 0) : otherwise;
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		pager_test(one_thread_in_the_smallest_tiers),
+		pager_test(one_thread_with_no_disk),
+		pager_test(three_threads_in_tight_tiers),
+		pager_test(two_threads_with_room_for_bulk_pages),
+	};
+
+	seed = number_from("VMEM_TEST_SEED", vm_mix(vm_now_ns()) % 1000000);
+	steps = number_from("VMEM_TEST_STEPS", DEFAULT_STEPS);
+	print_message("VMEM_TEST_SEED=%" PRIu64 "\n", seed);
+	return run_pager_tests(tests);
+}

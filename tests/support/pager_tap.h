@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: MIT */
+/* Holds up the pager's own streams, which no caller can name. */
+#ifndef TESTS_SUPPORT_PAGER_TAP_H
+#define TESTS_SUPPORT_PAGER_TAP_H
+
+enum pager_work {
+	COPIES_IN = 1 << 0,
+	COPIES_OUT = 1 << 1,
+	ZERO_FILLS = 1 << 2,
+};
+
+/* A cmocka group's setup, in place of gpu_setup(). */
+int tap_setup(void **state);
+
+/* From now on, a stall goes before each piece of such @work, on the stream that the pager chose. */
+void slow_down(unsigned int work);
+
+/* Ends slow_down(), and returns how many pieces it held up. */
+unsigned int speed_up(void);
+
+#endif
