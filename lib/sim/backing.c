@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: MIT
+/* The bytes behind allocations: their place in the books, their shadows, and the junk in them. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "sim/memory.h"
+
+#define SLAB (32 * SIM_GRANULE)
+#define JUNK_PERIOD 4096
+
+/* With these bits set, no byte is zero and every fp16, bf16 and fp32 is a NaN. */
+#define JUNK_BITS 0x7f817f817f817f81
+
+/* Granules are cut from slabs, to need few VMAs, and are kept, to be faulted in only once. */
+static char *slab_next, *slab_end;
+static void *free_granules; /* each starts with a pointer to the next */
+
+static char *take_granule(void)
+{
+	char *granule = free_granules;
+
+	if (granule) {
+		memcpy(&free_granules, granule, sizeof(free_granules));
+		return granule;
+	}
+	if (slab_next == slab_end) {
+		char *slab = (char *)sim_space_take(SLAB, SIM_GRANULE, 0);
+
+		if (!slab)
+			return NULL;
+		if (mprotect(slab, SLAB, PROT_READ | PROT_WRITE) != 0) {
+			sim_space_give((uintptr_t)slab, SLAB);
+			return NULL;
+		}
+		madvise(slab, SLAB, MADV_HUGEPAGE);
+		madvise(slab, SLAB, MADV_DONTFORK);
+		slab_next = slab;
+		slab_end = slab + SLAB;
+	}
+	slab_next += SIM_GRANULE;
+	return slab_next - SIM_GRANULE;
+}
+
+static uint64_t piece_size(const struct sim_backing *backing, size_t index)
+{
+	return backing->device ? vm_min(SIM_GRANULE, backing->size - index * SIM_GRANULE) :
+				 backing->size;
+}
+
+static size_t piece_count(const struct sim_device *device, uint64_t size)
+{
+	return device ? vm_div_up(size, SIM_GRANULE) : 1;
+}
+
+/* Host memory is shared, so that mremap() can show it at a second address. */
+static char *take_shadow(const struct sim_backing *backing, uint64_t size)
+{
+	char *shadow;
+
+	if (backing->device)
+		return SIM_POOLS && size == SIM_GRANULE ? take_granule() : malloc(size);
+	shadow = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (shadow == MAP_FAILED)
+		return NULL;
+	madvise(shadow, size, MADV_DONTFORK);
+	return shadow;
+}
+
+static void give_shadow(const struct sim_backing *backing, char *shadow, uint64_t size)
+{
+	if (!backing->device) {
+		munmap(shadow, size);
+	} else if (SIM_POOLS && size == SIM_GRANULE) {
+		memcpy(shadow, &free_granules, sizeof(free_granules));
+		free_granules = shadow;
+	} else {
+		free(shadow);
+	}
+}
+
+static void fill_with_junk(char *shadow, uint64_t size, uint64_t seed)
+{
+	for (uint64_t at = 0; at < vm_min(size, JUNK_PERIOD); at += sizeof(uint64_t)) {
+		uint64_t word = vm_random(&seed) | JUNK_BITS;
+
+		memcpy(shadow + at, &word, vm_min(sizeof(word), size - at));
+	}
+	for (uint64_t at = JUNK_PERIOD; at < size; at += JUNK_PERIOD)
+		memcpy(shadow + at, shadow, vm_min(JUNK_PERIOD, size - at));
+}
+
+char *sim_backing_shadow(struct sim_backing *backing, uint64_t offset, bool overwrite)
+{
+	size_t index = backing->device ? offset / SIM_GRANULE : 0;
+	uint64_t size = piece_size(backing, index);
+	static uint64_t junk_state;
+	char *shadow;
+
+	if (backing->shadows[index])
+		return backing->shadows[index];
+	shadow = take_shadow(backing, size);
+	if (shadow && !overwrite) {
+		uint64_t seed = vm_random(&junk_state);
+
+		sim_pause();
+		fill_with_junk(shadow, size, seed);
+		sim_resume();
+	}
+	/* Another thread may have made one in the meantime. */
+	if (!backing->shadows[index])
+		backing->shadows[index] = shadow;
+	else if (shadow)
+		give_shadow(backing, shadow, size);
+	return backing->shadows[index];
+}
+
+struct sim_backing *sim_backing_new(struct sim_device *device, uint64_t size)
+{
+	struct vmemsim_books *books = &sim_state.books;
+	struct sim_backing *backing;
+
+	if (size > (device ? sim_state.capacity - device->used :
+			     sim_physical_memory() - books->host_bytes))
+		return NULL;
+	backing = calloc(1, sizeof(*backing) + piece_count(device, size) * sizeof(char *));
+	if (!backing)
+		return NULL;
+	backing->size = size;
+	backing->device = device;
+	backing->owners = 1;
+	if (device) {
+		device->used += size;
+		books->device_bytes += size;
+		books->peak_device_bytes = vm_max(books->peak_device_bytes, books->device_bytes);
+	} else {
+		books->host_bytes += size;
+		books->peak_host_bytes = vm_max(books->peak_host_bytes, books->host_bytes);
+	}
+	return backing;
+}
+
+static void free_if_idle(struct sim_backing *backing)
+{
+	if (backing->owners || backing->users)
+		return;
+	for (size_t i = 0; i < piece_count(backing->device, backing->size); i++)
+		if (backing->shadows[i] && !backing->borrowed)
+			give_shadow(backing, backing->shadows[i], piece_size(backing, i));
+	free(backing);
+}
+
+void sim_backing_disown(struct sim_backing *backing)
+{
+	if (--backing->owners)
+		return;
+	if (backing->device) {
+		backing->device->used -= backing->size;
+		sim_state.books.device_bytes -= backing->size;
+	} else {
+		sim_state.books.host_bytes -= backing->size;
+	}
+	free_if_idle(backing);
+}
+
+void sim_backing_unuse(struct sim_backing *backing)
+{
+	backing->users--;
+	free_if_idle(backing);
+}

@@ -1,0 +1,363 @@
+// SPDX-License-Identifier: MIT
+/* Stream capture, and the graphs that it makes. A graph runs in the order of its capture. */
+#include "sim/capture.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A graph, or an executable one. Its operations are models, which are copied and never run. */
+struct graph {
+	struct sim_object object;
+	struct sim_op *head;
+	struct sim_op *tail;
+	struct sim_op *launched; /* the end of the latest launch, which the next waits for */
+};
+
+struct sim_capture {
+	struct vm_list link;
+	uint64_t id;
+	uint64_t thread;
+	CUstreamCaptureMode mode;
+	bool broken;
+	struct graph *graph;
+	unsigned int member_count;
+	struct sim_stream *members[SIM_CAPTURE_STREAMS]; /* the origin first; NULL once destroyed */
+	struct sim_place places[SIM_CAPTURE_STREAMS];
+};
+
+static struct vm_list captures = { &captures, &captures };
+static uint64_t last_id; /* of captures, and of the threads that begin them */
+
+static struct sim_capture *capture_of(struct vm_list *link)
+{
+	return container_of(link, struct sim_capture, link);
+}
+
+static struct sim_capture *find_capture(uint64_t id)
+{
+	vm_list_for_each(link, &captures)
+		if (capture_of(link)->id == id)
+			return capture_of(link);
+	return NULL;
+}
+
+static void destroy_graph(struct sim_object *object)
+{
+	struct graph *graph = (struct graph *)object;
+
+	for (struct sim_op *op = graph->head, *next; op; op = next) {
+		next = op->next;
+		sim_op_put(op);
+	}
+	sim_op_put(graph->launched);
+	free(graph);
+}
+
+static void append(struct graph *graph, struct sim_op *op)
+{
+	*(graph->tail ? &graph->tail->next : &graph->head) = op;
+	graph->tail = op;
+}
+
+static struct sim_op *copy_op(const struct sim_op *model)
+{
+	struct sim_op *op = sim_op_new(model->work, model->size);
+
+	if (op)
+		memcpy(op->payload, model->payload, model->size);
+	return op;
+}
+
+CUresult sim_capture_break(struct sim_capture *capture, CUresult result)
+{
+	capture->broken = true;
+	return result;
+}
+
+static bool forbids_unsafe_calls(const struct sim_capture *capture)
+{
+	if (sim_thread.mode == CU_STREAM_CAPTURE_MODE_RELAXED)
+		return false;
+	if (capture->thread == sim_thread.id)
+		return capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED;
+	return capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL &&
+	       sim_thread.mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+}
+
+CUresult sim_capture_check_unsafe(void)
+{
+	CUresult result = CUDA_SUCCESS;
+
+	vm_list_for_each(link, &captures)
+		if (forbids_unsafe_calls(capture_of(link)))
+			result = sim_capture_break(capture_of(link),
+						   CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+	return result;
+}
+
+/* Whether any of a device's streams, or of its blocking ones, is capturing. */
+static bool find_captures(const struct sim_device *device, bool blocking_only, bool invalidate)
+{
+	bool found = false;
+
+	if (vm_list_empty(&captures))
+		return false;
+	vm_list_for_each(link, &device->streams) {
+		struct sim_stream *stream = container_of(link, struct sim_stream, link);
+
+		if (stream->capture && (stream->blocking || !blocking_only)) {
+			stream->capture->broken |= invalidate;
+			found = true;
+		}
+	}
+	return found;
+}
+
+CUresult sim_capture_check_legacy(const struct sim_stream *stream)
+{
+	if (sim_stream_is_legacy(stream) && find_captures(stream->object.owner, true, true))
+		return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_capture_check_context(const struct sim_device *device)
+{
+	return find_captures(device, false, true) ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED :
+						    CUDA_SUCCESS;
+}
+
+CUresult sim_capture_check_place(const struct sim_place *place)
+{
+	struct sim_capture *capture = find_capture(place->capture);
+
+	if (capture)
+		capture->broken = true;
+	return place->capture ? CUDA_ERROR_CAPTURED_EVENT : CUDA_SUCCESS;
+}
+
+CUresult sim_capture_add(struct sim_stream *stream, struct sim_op *op)
+{
+	struct sim_capture *capture = stream->capture;
+
+	if (capture->broken) {
+		sim_op_put(op);
+		return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+	}
+	append(capture->graph, op);
+	capture->places[stream->member].seen[stream->member]++;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_capture_record(const struct sim_stream *stream, struct sim_place *place)
+{
+	if (stream->capture->broken)
+		return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+	*place = stream->capture->places[stream->member];
+	return CUDA_SUCCESS;
+}
+
+static void join(struct sim_capture *capture, struct sim_stream *stream)
+{
+	stream->capture = capture;
+	stream->member = capture->member_count++;
+	capture->members[stream->member] = stream;
+	capture->places[stream->member].capture = capture->id;
+}
+
+CUresult sim_capture_wait(struct sim_stream *stream, const struct sim_place *place)
+{
+	struct sim_capture *capture = find_capture(place->capture);
+	uint32_t *seen;
+
+	if (!capture && stream->capture)
+		return sim_capture_break(stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+	if (!capture)
+		return CUDA_ERROR_CAPTURED_EVENT;
+	if (capture->broken)
+		return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+	if (sim_stream_is_legacy(stream))
+		return sim_capture_break(capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+	if (stream->capture && stream->capture != capture) {
+		capture->broken = true;
+		return sim_capture_break(stream->capture, CUDA_ERROR_STREAM_CAPTURE_MERGE);
+	}
+	if (!stream->capture && capture->member_count == SIM_CAPTURE_STREAMS)
+		return sim_capture_break(capture, CUDA_ERROR_NOT_SUPPORTED);
+	if (!stream->capture)
+		join(capture, stream);
+	seen = capture->places[stream->member].seen;
+	for (unsigned int i = 0; i < capture->member_count; i++)
+		seen[i] = vm_max(seen[i], place->seen[i]);
+	return CUDA_SUCCESS;
+}
+
+/* Ends a capture, and hands its graph to the caller. */
+static struct graph *finish(struct sim_capture *capture)
+{
+	struct graph *graph = capture->graph;
+
+	for (unsigned int i = 0; i < capture->member_count; i++)
+		if (capture->members[i])
+			capture->members[i]->capture = NULL;
+	vm_list_remove(&capture->link);
+	free(capture);
+	return graph;
+}
+
+void sim_capture_leave(struct sim_stream *stream)
+{
+	if (!stream->capture)
+		return;
+	if (stream->member)
+		stream->capture->members[stream->member] = NULL;
+	else
+		sim_object_destroy(&finish(stream->capture)->object);
+	stream->capture = NULL;
+}
+
+CUresult sim_StreamBeginCapture(CUstream handle, CUstreamCaptureMode mode)
+{
+	struct sim_capture *capture;
+	struct sim_stream *stream;
+	CUresult result = sim_stream_find(handle, &stream);
+
+	if (result)
+		return result;
+	if (mode > CU_STREAM_CAPTURE_MODE_RELAXED)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (sim_stream_is_legacy(stream))
+		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+	if (stream->capture)
+		return CUDA_ERROR_ILLEGAL_STATE;
+	capture = calloc(1, sizeof(*capture));
+	if (!capture)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	capture->graph = sim_object_new(sizeof(struct graph), SIM_GRAPH, NULL, destroy_graph);
+	if (!capture->graph) {
+		free(capture);
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	if (!sim_thread.id)
+		sim_thread.id = ++last_id;
+	capture->id = ++last_id;
+	capture->thread = sim_thread.id;
+	capture->mode = mode;
+	join(capture, stream);
+	vm_list_push_back(&captures, &capture->link);
+	return CUDA_SUCCESS;
+}
+
+static CUresult check_complete(const struct sim_capture *capture)
+{
+	if (capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED && capture->thread != sim_thread.id)
+		return CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
+	if (capture->broken)
+		return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+	for (unsigned int i = 1; i < capture->member_count; i++)
+		if (capture->places[0].seen[i] != capture->places[i].seen[i])
+			return CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_StreamEndCapture(CUstream handle, CUgraph *captured)
+{
+	struct sim_stream *stream;
+	struct graph *graph;
+	CUresult result = sim_stream_find(handle, &stream);
+
+	if (result)
+		return result;
+	if (captured)
+		*captured = NULL;
+	if (!stream->capture)
+		return CUDA_ERROR_ILLEGAL_STATE;
+	if (stream->member)
+		return sim_capture_break(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
+	result = check_complete(stream->capture);
+	graph = finish(stream->capture);
+	if (result || !captured)
+		sim_object_destroy(&graph->object);
+	else
+		*captured = (CUgraph)graph->object.handle;
+	return result;
+}
+
+CUresult sim_StreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status)
+{
+	struct sim_stream *stream;
+	CUresult result = status ? sim_stream_find(handle, &stream) : CUDA_ERROR_INVALID_VALUE;
+
+	if (result)
+		return result;
+	if (sim_stream_is_legacy(stream) && find_captures(stream->object.owner, true, false))
+		return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+	if (!stream->capture)
+		*status = CU_STREAM_CAPTURE_STATUS_NONE;
+	else if (stream->capture->broken)
+		*status = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+	else
+		*status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_ThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+	CUstreamCaptureMode before = sim_thread.mode;
+
+	if (!mode || *mode > CU_STREAM_CAPTURE_MODE_RELAXED)
+		return CUDA_ERROR_INVALID_VALUE;
+	sim_thread.mode = *mode;
+	*mode = before;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_GraphInstantiateWithFlags(CUgraphExec *handle, CUgraph source,
+				       unsigned long long flags)
+{
+	const struct graph *graph = sim_object_find((uintptr_t)source, SIM_GRAPH);
+	struct graph *executable;
+
+	if (!handle || !graph)
+		return CUDA_ERROR_INVALID_VALUE;
+	executable = sim_object_new(sizeof(*graph), SIM_EXECUTABLE, sim_current(), destroy_graph);
+	if (!executable)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	for (const struct sim_op *model = graph->head; model; model = model->next) {
+		struct sim_op *op = copy_op(model);
+
+		if (!op) {
+			sim_object_destroy(&executable->object);
+			return CUDA_ERROR_OUT_OF_MEMORY;
+		}
+		append(executable, op);
+	}
+	*handle = (CUgraphExec)executable->object.handle;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_GraphLaunch(CUgraphExec handle, CUstream target)
+{
+	struct graph *executable = sim_object_find((uintptr_t)handle, SIM_EXECUTABLE);
+	struct sim_stream *stream;
+	CUresult result = executable ? sim_stream_find(target, &stream) : CUDA_ERROR_INVALID_VALUE;
+
+	if (result)
+		return result;
+	if (stream->capture)
+		return sim_capture_break(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+	result = sim_queue_add_wait(stream, executable->launched);
+	for (const struct sim_op *model = executable->head; model && !result; model = model->next)
+		result = sim_submit(stream, copy_op(model));
+	sim_op_hold(&executable->launched, stream->last);
+	return result;
+}
+
+CUresult sim_GraphExecDestroy(CUgraphExec handle)
+{
+	return sim_handle_destroy(handle, SIM_EXECUTABLE);
+}
+
+CUresult sim_GraphDestroy(CUgraph handle)
+{
+	return sim_handle_destroy(handle, SIM_GRAPH);
+}

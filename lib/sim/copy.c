@@ -1,0 +1,273 @@
+// SPDX-License-Identifier: MIT
+/* Copies and memsets. Addresses are checked at the call, and translated when the work runs. */
+#include <string.h>
+
+#include "sim/memory.h"
+#include "sim/stream.h"
+
+/* A transfer of this size is worth the system call that starts it at once. */
+#define PROMPT_SIZE (256 * KIB)
+
+/* What one end of a transfer is. */
+enum end {
+	/* As a call names it: */
+	END_HOST,
+	END_ANY,
+	/* As it turns out: */
+	END_MAPPED,   /* any memory that has a device address */
+	END_PAGEABLE, /* ordinary memory, which is touched directly */
+	END_STAGED,   /* the bytes that follow the transfer in its payload */
+	END_PATTERN,  /* the address is a 32-bit value to repeat */
+};
+
+struct side {
+	enum end end;
+	uint64_t address;
+};
+
+struct transfer {
+	struct side to;
+	struct side from;
+	uint64_t size;
+};
+
+/* The contiguous bytes at some offset of one side. */
+struct run {
+	uint64_t address;
+	char *bytes;
+	uint64_t size;
+	struct sim_backing *backing; /* in use, if the side is mapped */
+	bool on_device;
+};
+
+static bool open_run(struct sim_device *device, struct transfer *transfer, const struct side *side,
+		     uint64_t offset, uint64_t size, struct run *run)
+{
+	bool writing = side == &transfer->to;
+	struct sim_window window;
+
+	*run = (struct run){ .address = side->address + offset, .size = size };
+	if (side->end != END_MAPPED) {
+		run->bytes = side->end == END_STAGED ? (char *)(transfer + 1) + offset :
+						       (char *)run->address;
+		return true;
+	}
+	run->backing = sim_translate(device, run->address, writing ? size : 0, &window);
+	if (!run->backing)
+		return false;
+	run->bytes = window.shadow + (run->address - window.start);
+	run->size = vm_min(size, window.end - run->address);
+	run->on_device = !window.on_host;
+	return window.writable || !writing;
+}
+
+/* False if the memory was unmapped while it was being touched. */
+static bool close_run(const struct run *run)
+{
+	const struct sim_mapping *mapping;
+	bool intact;
+
+	if (!run->backing)
+		return true;
+	mapping = sim_mapping_find(run->address, 1);
+	intact = mapping && mapping->backing == run->backing;
+	sim_backing_unuse(run->backing);
+	return intact;
+}
+
+static void fill(char *bytes, uint64_t size, uint32_t pattern)
+{
+	if (pattern == (pattern & 0xff) * 0x01010101) {
+		memset(bytes, (int)(pattern & 0xff), size);
+		return;
+	}
+	memcpy(bytes, &pattern, sizeof(pattern));
+	for (uint64_t done = sizeof(pattern); done < size; done *= 2)
+		memcpy(bytes + done, bytes, vm_min(done, size - done));
+}
+
+static void move(const struct transfer *transfer, const struct run *to, const struct run *from)
+{
+	struct side source = transfer->from;
+
+	sim_unlock();
+	if (source.end == END_PATTERN)
+		fill(to->bytes, to->size, source.address);
+	else
+		memmove(to->bytes, from->bytes, to->size);
+	sim_lock();
+	if (source.end != END_PATTERN && to->on_device && !from->on_device)
+		sim_state.books.copied_to_device += to->size;
+	if (from->on_device && !to->on_device)
+		sim_state.books.copied_to_host += to->size;
+}
+
+static CUresult run_transfer(struct sim_device *device, void *payload)
+{
+	struct transfer *transfer = payload;
+
+	for (uint64_t done = 0; done < transfer->size;) {
+		struct run from, to = { 0 };
+		bool good = open_run(device, transfer, &transfer->from, done, transfer->size - done,
+				     &from) &&
+			    open_run(device, transfer, &transfer->to, done, from.size, &to);
+
+		if (good)
+			move(transfer, &to, &from);
+		good &= close_run(&from);
+		good &= close_run(&to);
+		if (!good)
+			return CUDA_ERROR_ILLEGAL_ADDRESS;
+		done += to.size;
+	}
+	return CUDA_SUCCESS;
+}
+
+/* Settles what a side is; false if the call must be refused. */
+static bool classify(const struct sim_device *device, struct side *side, uint64_t size)
+{
+	const struct sim_mapping *mapping;
+
+	if (side->end == END_PATTERN)
+		return true;
+	if (!side->address || side->address + size < size)
+		return false;
+	mapping = sim_mapping_find(side->address, 1);
+	if (side->end != END_MAPPED && !mapping) {
+		side->end = END_PAGEABLE;
+		return !sim_reservation_find(side->address, 1);
+	}
+	if (!mapping || (side->end == END_HOST && mapping->backing->device))
+		return false;
+	/* Host memory that only the CPU may touch is no better than pageable. */
+	if (side->end != END_MAPPED && mapping->cpu_access && !mapping->access[device->ordinal])
+		side->end = END_PAGEABLE;
+	else
+		side->end = END_MAPPED;
+	return sim_is_covered(side->address, size);
+}
+
+/* Makes the operation. A pageable source is read now, which drops the lock. */
+static struct sim_op *prepare(struct transfer transfer, bool stage)
+{
+	struct sim_op *op =
+		sim_op_new(run_transfer, sizeof(transfer) + (stage ? transfer.size : 0));
+	struct transfer *payload;
+
+	if (!op)
+		return NULL;
+	payload = op->payload;
+	*payload = transfer;
+	if (stage) {
+		payload->from.end = END_STAGED;
+		sim_unlock();
+		memcpy(payload + 1, (const void *)transfer.from.address, transfer.size);
+		sim_lock();
+	}
+	return op;
+}
+
+static CUresult start(struct transfer transfer, CUstream handle, bool wait)
+{
+	struct sim_device *device;
+	struct sim_stream *stream;
+	struct sim_op *op;
+	CUresult result = sim_stream_find(handle, &stream);
+
+	if (result || !transfer.size)
+		return result;
+	device = stream->object.owner;
+	if (!classify(device, &transfer.to, transfer.size) ||
+	    !classify(device, &transfer.from, transfer.size))
+		return CUDA_ERROR_INVALID_VALUE;
+	op = prepare(transfer, transfer.from.end == END_PAGEABLE && !stream->capture);
+	result = sim_stream_find(handle, &stream);
+	if (result) {
+		sim_op_put(op);
+		return result;
+	}
+	result = sim_submit(stream, op);
+	if (result || stream->capture)
+		return result;
+	if (wait || transfer.to.end == END_PAGEABLE) {
+		sim_op_wait(stream->last);
+		return device->fault;
+	}
+	if (transfer.size >= PROMPT_SIZE)
+		sim_queue_kick(stream);
+	return CUDA_SUCCESS;
+}
+
+static struct transfer copying(enum end to_end, uint64_t to, enum end from_end, uint64_t from,
+			       uint64_t size)
+{
+	return (struct transfer){ { to_end, to }, { from_end, from }, size };
+}
+
+static CUresult set(CUdeviceptr to, uint32_t pattern, size_t count, size_t width, CUstream stream,
+		    bool wait)
+{
+	if (to % width || count > SIZE_MAX / width)
+		return CUDA_ERROR_INVALID_VALUE;
+	return start(copying(END_MAPPED, to, END_PATTERN, pattern, count * width), stream, wait);
+}
+
+CUresult sim_Memcpy(CUdeviceptr to, CUdeviceptr from, size_t size)
+{
+	return start(copying(END_ANY, to, END_ANY, from, size), NULL, true);
+}
+
+CUresult sim_MemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
+{
+	return start(copying(END_ANY, to, END_ANY, from, size), stream, false);
+}
+
+CUresult sim_MemcpyHtoD(CUdeviceptr to, const void *from, size_t size)
+{
+	return start(copying(END_MAPPED, to, END_HOST, (uintptr_t)from, size), NULL, true);
+}
+
+CUresult sim_MemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream stream)
+{
+	return start(copying(END_MAPPED, to, END_HOST, (uintptr_t)from, size), stream, false);
+}
+
+CUresult sim_MemcpyDtoH(void *to, CUdeviceptr from, size_t size)
+{
+	return start(copying(END_HOST, (uintptr_t)to, END_MAPPED, from, size), NULL, true);
+}
+
+CUresult sim_MemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream)
+{
+	return start(copying(END_HOST, (uintptr_t)to, END_MAPPED, from, size), stream, false);
+}
+
+CUresult sim_MemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t size)
+{
+	return start(copying(END_MAPPED, to, END_MAPPED, from, size), NULL, true);
+}
+
+CUresult sim_MemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
+{
+	return start(copying(END_MAPPED, to, END_MAPPED, from, size), stream, false);
+}
+
+CUresult sim_MemsetD8(CUdeviceptr to, unsigned char value, size_t count)
+{
+	return set(to, value * 0x01010101U, count, 1, NULL, true);
+}
+
+CUresult sim_MemsetD8Async(CUdeviceptr to, unsigned char value, size_t count, CUstream stream)
+{
+	return set(to, value * 0x01010101U, count, 1, stream, false);
+}
+
+CUresult sim_MemsetD32(CUdeviceptr to, unsigned int value, size_t count)
+{
+	return set(to, value, count, sizeof(value), NULL, true);
+}
+
+CUresult sim_MemsetD32Async(CUdeviceptr to, unsigned int value, size_t count, CUstream stream)
+{
+	return set(to, value, count, sizeof(value), stream, false);
+}

@@ -1,0 +1,321 @@
+// SPDX-License-Identifier: MIT
+/* Start-up, devices, their primary contexts, and each thread's stack of contexts. */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/size.h"
+#include "sim/capture.h"
+
+struct sim_state sim_state;
+_Thread_local struct sim_thread sim_thread;
+
+/* Few multiprocessors and a small cache, since callers size their work by them. */
+static const int default_attributes[SIM_ATTRIBUTES] = {
+	[CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = 8,
+	[CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE] = MIB,
+	[CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR] = 9,
+	[CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = 227 * KIB,
+	[CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED] = 1,
+};
+
+/* The streams' threads are gone, so a child can use the driver only if its parent had not. */
+static void after_fork(void)
+{
+	sim_lock_reset();
+	sim_lock();
+	sim_state.forked |= sim_state.initialised;
+	sim_state.initialised = false;
+	sim_unlock();
+}
+
+__attribute__((constructor)) static void load(void)
+{
+	sim_lock();
+	for (int i = 0; i < SIM_MAX_DEVICES; i++) {
+		struct sim_device *device = &sim_state.devices[i];
+
+		device->ordinal = i;
+		memcpy(device->attributes, default_attributes, sizeof(default_attributes));
+		vm_list_init(&device->streams);
+	}
+	sim_unlock();
+	pthread_atfork(NULL, NULL, after_fork);
+}
+
+uint64_t sim_physical_memory(void)
+{
+	return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+static const char *variable(const char *name, const char *fallback)
+{
+	const char *text = getenv(name);
+
+	return text && *text ? text : fallback;
+}
+
+static int read_settings(void)
+{
+	const char *devices = variable("VMEM_SIM_DEVICES", "1");
+
+	if (devices[0] < '0' || devices[0] > '0' + SIM_MAX_DEVICES || devices[1])
+		return vm_fail(EINVAL, "VMEM_SIM_DEVICES must be a number from 0 to %d",
+			       SIM_MAX_DEVICES);
+	sim_state.device_count = devices[0] - '0';
+	return vm_size_parse("VMEM_SIM_MEMORY", variable("VMEM_SIM_MEMORY", "1G"),
+			     sim_physical_memory(), &sim_state.capacity);
+}
+
+CUresult sim_Init(unsigned int flags)
+{
+	if (flags)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (sim_state.forked)
+		return CUDA_ERROR_NOT_INITIALIZED;
+	if (sim_state.initialised)
+		return CUDA_SUCCESS;
+	if (read_settings()) {
+		/* A CUresult cannot name the variable. */
+		fprintf(stderr, "simulated driver: %s\n", vm_error_text());
+		return CUDA_ERROR_INVALID_VALUE;
+	}
+	if (!sim_state.device_count)
+		return CUDA_ERROR_NO_DEVICE;
+	sim_state.initialised = true;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_DriverGetVersion(int *version)
+{
+	if (!version)
+		return CUDA_ERROR_INVALID_VALUE;
+	*version = SIM_VERSION;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_GetErrorName(CUresult result, const char **name)
+{
+	if (!name)
+		return CUDA_ERROR_INVALID_VALUE;
+	switch (result) {
+#define NAME_CASE(symbol, value) \
+	case symbol:             \
+		*name = #symbol; \
+		return CUDA_SUCCESS;
+		VM_CUDA_RESULTS(NAME_CASE)
+	}
+	*name = NULL;
+	return CUDA_ERROR_INVALID_VALUE;
+}
+
+struct sim_device *sim_device(int ordinal)
+{
+	if (ordinal < 0 || ordinal >= sim_state.device_count)
+		return NULL;
+	return &sim_state.devices[ordinal];
+}
+
+/* The checks of a call that asks something of a device. */
+static CUresult check_query(const void *answer, CUdevice device)
+{
+	if (!answer)
+		return CUDA_ERROR_INVALID_VALUE;
+	return sim_device(device) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUresult sim_DeviceGet(CUdevice *device, int ordinal)
+{
+	CUresult result = check_query(device, ordinal);
+
+	if (!result)
+		*device = ordinal;
+	return result;
+}
+
+CUresult sim_DeviceGetCount(int *count)
+{
+	if (!count)
+		return CUDA_ERROR_INVALID_VALUE;
+	*count = sim_state.device_count;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_DeviceGetName(char *name, int size, CUdevice device)
+{
+	CUresult result = size > 0 ? check_query(name, device) : CUDA_ERROR_INVALID_VALUE;
+
+	if (!result)
+		snprintf(name, size, "Simulated GPU");
+	return result;
+}
+
+CUresult sim_DeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+	CUresult result = check_query(value, device);
+
+	if (attribute < 1 || attribute >= SIM_ATTRIBUTES)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (!result)
+		*value = sim_state.devices[device].attributes[attribute];
+	return result;
+}
+
+CUresult sim_DeviceGetUuid(CUuuid *uuid, CUdevice device)
+{
+	CUresult result = check_query(uuid, device);
+
+	if (result)
+		return result;
+	*uuid = (CUuuid){ "vmem-simulator" };
+	uuid->bytes[sizeof(uuid->bytes) - 1] = (char)device;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_DeviceTotalMem(size_t *bytes, CUdevice device)
+{
+	CUresult result = check_query(bytes, device);
+
+	if (!result)
+		*bytes = sim_state.capacity;
+	return result;
+}
+
+CUresult sim_DevicePrimaryCtxRetain(CUcontext *context, CUdevice ordinal)
+{
+	struct sim_device *device = sim_device(ordinal);
+	CUresult result = check_query(context, ordinal);
+
+	if (result)
+		return result;
+	device->retained++;
+	device->active = true;
+	*context = (CUcontext)device;
+	return CUDA_SUCCESS;
+}
+
+static void end_context(struct sim_device *device)
+{
+	sim_objects_destroy(device);
+	device->active = false;
+	device->fault = CUDA_SUCCESS;
+}
+
+CUresult sim_DevicePrimaryCtxRelease(CUdevice ordinal)
+{
+	struct sim_device *device = sim_device(ordinal);
+
+	if (!device)
+		return CUDA_ERROR_INVALID_DEVICE;
+	if (!device->retained)
+		return CUDA_ERROR_INVALID_CONTEXT;
+	if (--device->retained)
+		return CUDA_SUCCESS;
+	sim_drain(device, false);
+	/* Another thread may have retained it during the wait. */
+	if (!device->retained)
+		end_context(device);
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_DevicePrimaryCtxReset(CUdevice ordinal)
+{
+	struct sim_device *device = sim_device(ordinal);
+
+	if (!device)
+		return CUDA_ERROR_INVALID_DEVICE;
+	sim_drain(device, false);
+	end_context(device);
+	return CUDA_SUCCESS;
+}
+
+struct sim_device *sim_current(void)
+{
+	return sim_thread.depth ? &sim_state.devices[sim_thread.stack[sim_thread.depth - 1]] : NULL;
+}
+
+CUresult sim_usable(const struct sim_device *device)
+{
+	if (!device)
+		return CUDA_ERROR_INVALID_CONTEXT;
+	return device->active ? device->fault : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+static struct sim_device *find_context(CUcontext context)
+{
+	for (int i = 0; i < sim_state.device_count; i++)
+		if (context == (CUcontext)&sim_state.devices[i])
+			return &sim_state.devices[i];
+	return NULL;
+}
+
+CUresult sim_CtxGetCurrent(CUcontext *context)
+{
+	if (!context)
+		return CUDA_ERROR_INVALID_VALUE;
+	*context = (CUcontext)sim_current();
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_CtxPushCurrent(CUcontext context)
+{
+	const struct sim_device *device = find_context(context);
+
+	if (!device)
+		return CUDA_ERROR_INVALID_CONTEXT;
+	if (sim_thread.depth == ARRAY_SIZE(sim_thread.stack))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	sim_thread.stack[sim_thread.depth++] = device->ordinal;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_CtxPopCurrent(CUcontext *context)
+{
+	if (!sim_thread.depth)
+		return CUDA_ERROR_INVALID_CONTEXT;
+	if (context)
+		*context = (CUcontext)sim_current();
+	sim_thread.depth--;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_CtxSetCurrent(CUcontext context)
+{
+	if (context && !find_context(context))
+		return CUDA_ERROR_INVALID_CONTEXT;
+	if (sim_thread.depth)
+		sim_thread.depth--;
+	return context ? sim_CtxPushCurrent(context) : CUDA_SUCCESS;
+}
+
+CUresult sim_CtxGetDevice_v2(CUdevice *ordinal, CUcontext context)
+{
+	const struct sim_device *device = context ? find_context(context) : sim_current();
+
+	return device ? sim_DeviceGet(ordinal, device->ordinal) : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult sim_CtxGetDevice(CUdevice *ordinal)
+{
+	return sim_CtxGetDevice_v2(ordinal, NULL);
+}
+
+CUresult sim_CtxSynchronize_v2(CUcontext context)
+{
+	struct sim_device *device = context ? find_context(context) : sim_current();
+	CUresult result = sim_usable(device);
+
+	if (!result)
+		result = sim_capture_check_context(device);
+	if (!result || (device && device->fault))
+		result = sim_drain(device, false);
+	return result;
+}
+
+CUresult sim_CtxSynchronize(void)
+{
+	return sim_CtxSynchronize_v2(NULL);
+}

@@ -1,0 +1,160 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The simulator's entry points: the one table behind its exports, counters and resolver.
+ *
+ *   X(name, suffix, since, variant, needs, (parameter types))
+ *	exports cu<name><suffix>, which takes the lock and calls sim_<name>().
+ *   V(name, suffix, since, variant, needs, (parameter types), body)
+ *	exports another version of an X row. It calls sim_<body>(), and counts as <name>.
+ *
+ * `since` is the first CUDA version for which cuGetProcAddress() returns the symbol. `variant` is
+ * PLAIN, or PTSZ or PTDS to export a twin for which the null stream is the thread's own. `needs`
+ * is an enum sim_needs.
+ */
+#ifndef VM_SIM_ENTRIES_H
+#define VM_SIM_ENTRIES_H
+
+/* clang-format off */
+#define SIM_ENTRIES(X, V) \
+	X(Init, , 2000, PLAIN, NOTHING, (unsigned int)) \
+	X(DriverGetVersion, , 2020, PLAIN, NOTHING, (int *)) \
+	X(GetErrorName, , 6000, PLAIN, NOTHING, (CUresult, const char **)) \
+	X(GetProcAddress, _v2, 12000, PLAIN, NOTHING, \
+	  (const char *, void **, int, uint64_t, CUdriverProcAddressQueryResult *)) \
+	V(GetProcAddress, , 11030, PLAIN, NOTHING, (const char *, void **, int, uint64_t), \
+	  GetProcAddress_v1) \
+	\
+	X(DeviceGet, , 2000, PLAIN, INIT, (CUdevice *, int)) \
+	X(DeviceGetCount, , 2000, PLAIN, INIT, (int *)) \
+	X(DeviceGetName, , 2000, PLAIN, INIT, (char *, int, CUdevice)) \
+	X(DeviceGetAttribute, , 2000, PLAIN, INIT, (int *, CUdevice_attribute, CUdevice)) \
+	X(DeviceGetUuid, _v2, 11040, PLAIN, INIT, (CUuuid *, CUdevice)) \
+	V(DeviceGetUuid, , 9020, PLAIN, INIT, (CUuuid *, CUdevice), DeviceGetUuid) \
+	X(DeviceTotalMem, _v2, 3020, PLAIN, INIT, (size_t *, CUdevice)) \
+	X(DevicePrimaryCtxRetain, , 7000, PLAIN, INIT, (CUcontext *, CUdevice)) \
+	X(DevicePrimaryCtxRelease, _v2, 11000, PLAIN, INIT, (CUdevice)) \
+	V(DevicePrimaryCtxRelease, , 7000, PLAIN, INIT, (CUdevice), DevicePrimaryCtxRelease) \
+	X(DevicePrimaryCtxReset, _v2, 11000, PLAIN, INIT, (CUdevice)) \
+	V(DevicePrimaryCtxReset, , 7000, PLAIN, INIT, (CUdevice), DevicePrimaryCtxReset) \
+	X(CtxGetCurrent, , 4000, PLAIN, INIT, (CUcontext *)) \
+	X(CtxSetCurrent, , 4000, PLAIN, INIT, (CUcontext)) \
+	X(CtxPushCurrent, _v2, 4000, PLAIN, INIT, (CUcontext)) \
+	X(CtxPopCurrent, _v2, 4000, PLAIN, INIT, (CUcontext *)) \
+	X(CtxGetDevice, , 2000, PLAIN, INIT, (CUdevice *)) \
+	V(CtxGetDevice, _v2, 13000, PLAIN, INIT, (CUdevice *, CUcontext), CtxGetDevice_v2) \
+	X(CtxSynchronize, , 2000, PLAIN, INIT, ()) \
+	V(CtxSynchronize, _v2, 13000, PLAIN, INIT, (CUcontext), CtxSynchronize_v2) \
+	\
+	X(MemGetInfo, _v2, 3020, PLAIN, CONTEXT, (size_t *, size_t *)) \
+	X(MemAlloc, _v2, 3020, PLAIN, NO_CAPTURE, (CUdeviceptr *, size_t)) \
+	X(MemFree, _v2, 3020, PLAIN, NO_CAPTURE, (CUdeviceptr)) \
+	X(MemHostAlloc, , 2020, PLAIN, NO_CAPTURE, (void **, size_t, unsigned int)) \
+	X(MemFreeHost, , 2000, PLAIN, NO_CAPTURE, (void *)) \
+	X(MemHostRegister, _v2, 6050, PLAIN, NO_CAPTURE, (void *, size_t, unsigned int)) \
+	X(MemHostUnregister, , 4000, PLAIN, NO_CAPTURE, (void *)) \
+	X(MemHostGetDevicePointer, _v2, 3020, PLAIN, CONTEXT, \
+	  (CUdeviceptr *, void *, unsigned int)) \
+	X(MemGetAddressRange, _v2, 3020, PLAIN, CONTEXT, (CUdeviceptr *, size_t *, CUdeviceptr)) \
+	X(PointerGetAttribute, , 4000, PLAIN, INIT, (void *, CUpointer_attribute, CUdeviceptr)) \
+	X(PointerGetAttributes, , 7000, PLAIN, INIT, \
+	  (unsigned int, CUpointer_attribute *, void **, CUdeviceptr)) \
+	X(IpcGetMemHandle, , 4010, PLAIN, CONTEXT, (CUipcMemHandle *, CUdeviceptr)) \
+	\
+	X(MemGetAllocationGranularity, , 10020, PLAIN, VMM, \
+	  (size_t *, const CUmemAllocationProp *, CUmemAllocationGranularity_flags)) \
+	X(MemAddressReserve, , 10020, PLAIN, VMM, \
+	  (CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)) \
+	X(MemAddressFree, , 10020, PLAIN, VMM, (CUdeviceptr, size_t)) \
+	X(MemCreate, , 10020, PLAIN, VMM, \
+	  (CUmemGenericAllocationHandle *, size_t, const CUmemAllocationProp *, \
+	   unsigned long long)) \
+	X(MemRelease, , 10020, PLAIN, VMM, (CUmemGenericAllocationHandle)) \
+	X(MemMap, , 10020, PLAIN, VMM, \
+	  (CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, unsigned long long)) \
+	X(MemUnmap, , 10020, PLAIN, VMM, (CUdeviceptr, size_t)) \
+	X(MemSetAccess, , 10020, PLAIN, VMM, \
+	  (CUdeviceptr, size_t, const CUmemAccessDesc *, size_t)) \
+	X(MemExportToShareableHandle, , 10020, PLAIN, VMM, \
+	  (void *, CUmemGenericAllocationHandle, CUmemAllocationHandleType, unsigned long long)) \
+	\
+	X(Memcpy, , 4000, PTDS, CONTEXT, (CUdeviceptr, CUdeviceptr, size_t)) \
+	X(MemcpyHtoD, _v2, 3020, PTDS, CONTEXT, (CUdeviceptr, const void *, size_t)) \
+	X(MemcpyDtoH, _v2, 3020, PTDS, CONTEXT, (void *, CUdeviceptr, size_t)) \
+	X(MemcpyDtoD, _v2, 3020, PTDS, CONTEXT, (CUdeviceptr, CUdeviceptr, size_t)) \
+	X(MemsetD8, _v2, 3020, PTDS, CONTEXT, (CUdeviceptr, unsigned char, size_t)) \
+	X(MemsetD32, _v2, 3020, PTDS, CONTEXT, (CUdeviceptr, unsigned int, size_t)) \
+	X(MemcpyAsync, , 4000, PTSZ, CONTEXT, (CUdeviceptr, CUdeviceptr, size_t, CUstream)) \
+	X(MemcpyHtoDAsync, _v2, 3020, PTSZ, CONTEXT, \
+	  (CUdeviceptr, const void *, size_t, CUstream)) \
+	X(MemcpyDtoHAsync, _v2, 3020, PTSZ, CONTEXT, (void *, CUdeviceptr, size_t, CUstream)) \
+	X(MemcpyDtoDAsync, _v2, 3020, PTSZ, CONTEXT, (CUdeviceptr, CUdeviceptr, size_t, CUstream)) \
+	X(MemsetD8Async, , 3020, PTSZ, CONTEXT, (CUdeviceptr, unsigned char, size_t, CUstream)) \
+	X(MemsetD32Async, , 3020, PTSZ, CONTEXT, (CUdeviceptr, unsigned int, size_t, CUstream)) \
+	\
+	X(StreamCreate, , 2000, PLAIN, CONTEXT, (CUstream *, unsigned int)) \
+	X(StreamDestroy, _v2, 4000, PLAIN, INIT, (CUstream)) \
+	X(StreamGetId, , 12000, PTSZ, INIT, (CUstream, unsigned long long *)) \
+	X(StreamGetCtx, , 9020, PTSZ, INIT, (CUstream, CUcontext *)) \
+	V(StreamGetCtx, _v2, 12050, PTSZ, INIT, (CUstream, CUcontext *, CUgreenCtx *), \
+	  StreamGetCtx_v2) \
+	X(StreamQuery, , 2000, PTSZ, INIT, (CUstream)) \
+	X(StreamSynchronize, , 2000, PTSZ, INIT, (CUstream)) \
+	X(StreamWaitEvent, , 3020, PTSZ, INIT, (CUstream, CUevent, unsigned int)) \
+	X(EventCreate, , 2000, PLAIN, CONTEXT, (CUevent *, unsigned int)) \
+	X(EventDestroy, _v2, 4000, PLAIN, INIT, (CUevent)) \
+	X(EventRecord, , 2000, PTSZ, INIT, (CUevent, CUstream)) \
+	X(EventQuery, , 2000, PLAIN, INIT, (CUevent)) \
+	X(EventSynchronize, , 2000, PLAIN, INIT, (CUevent)) \
+	X(EventElapsedTime, , 2000, PLAIN, INIT, (float *, CUevent, CUevent)) \
+	V(EventElapsedTime, _v2, 12080, PLAIN, INIT, (float *, CUevent, CUevent), \
+	  EventElapsedTime) \
+	\
+	X(StreamIsCapturing, , 10000, PTSZ, INIT, (CUstream, CUstreamCaptureStatus *)) \
+	X(StreamBeginCapture, _v2, 10010, PTSZ, INIT, (CUstream, CUstreamCaptureMode)) \
+	X(StreamEndCapture, , 10000, PTSZ, INIT, (CUstream, CUgraph *)) \
+	X(ThreadExchangeStreamCaptureMode, , 10010, PLAIN, INIT, (CUstreamCaptureMode *)) \
+	X(GraphInstantiateWithFlags, , 11040, PLAIN, CONTEXT, \
+	  (CUgraphExec *, CUgraph, unsigned long long)) \
+	X(GraphLaunch, , 10000, PTSZ, INIT, (CUgraphExec, CUstream)) \
+	X(GraphExecDestroy, , 10000, PLAIN, INIT, (CUgraphExec)) \
+	X(GraphDestroy, , 10000, PLAIN, INIT, (CUgraph)) \
+	\
+	X(ModuleLoadData, , 2000, PLAIN, CONTEXT, (CUmodule *, const void *)) \
+	X(ModuleUnload, , 2000, PLAIN, NO_CAPTURE, (CUmodule)) \
+	X(ModuleGetFunction, , 2000, PLAIN, CONTEXT, (CUfunction *, CUmodule, const char *)) \
+	X(FuncSetAttribute, , 9000, PLAIN, CONTEXT, (CUfunction, CUfunction_attribute, int)) \
+	X(OccupancyMaxActiveBlocksPerMultiprocessor, , 6050, PLAIN, CONTEXT, \
+	  (int *, CUfunction, int, size_t)) \
+	X(LaunchKernel, , 4000, PTSZ, CONTEXT, \
+	  (CUfunction, unsigned int, unsigned int, unsigned int, unsigned int, unsigned int, \
+	   unsigned int, unsigned int, CUstream, void **, void **)) \
+	X(LaunchHostFunc, , 10000, PTSZ, INIT, (CUstream, CUhostFn, void *))
+
+/* SIM_PARAMETERS(A, B) is (A p2, B p1), and SIM_ARGUMENTS(A, B) is (p2, p1). */
+#define SIM_PARAMETERS(...) (SIM_EACH(SIM_PARAMETER, void, ##__VA_ARGS__))
+#define SIM_ARGUMENTS(...) (SIM_EACH(SIM_ARGUMENT, , ##__VA_ARGS__))
+#define SIM_PARAMETER(type, name) type name
+#define SIM_ARGUMENT(type, name) name
+
+#define SIM_EACH(f, none, ...) \
+	SIM_PICK(, ##__VA_ARGS__, SIM_11, SIM_10, SIM_9, SIM_8, SIM_7, SIM_6, SIM_5, SIM_4, \
+		 SIM_3, SIM_2, SIM_1, none SIM_0)(f, __VA_ARGS__)
+#define SIM_PICK(_0, _1, _2, _3, _4, _5, _6, _7, _8, _9, _10, _11, pick, ...) pick
+#define SIM_0(...)
+#define SIM_1(f, type) f(type, p1)
+#define SIM_2(f, type, ...) f(type, p2), SIM_1(f, __VA_ARGS__)
+#define SIM_3(f, type, ...) f(type, p3), SIM_2(f, __VA_ARGS__)
+#define SIM_4(f, type, ...) f(type, p4), SIM_3(f, __VA_ARGS__)
+#define SIM_5(f, type, ...) f(type, p5), SIM_4(f, __VA_ARGS__)
+#define SIM_6(f, type, ...) f(type, p6), SIM_5(f, __VA_ARGS__)
+#define SIM_7(f, type, ...) f(type, p7), SIM_6(f, __VA_ARGS__)
+#define SIM_8(f, type, ...) f(type, p8), SIM_7(f, __VA_ARGS__)
+#define SIM_9(f, type, ...) f(type, p9), SIM_8(f, __VA_ARGS__)
+#define SIM_10(f, type, ...) f(type, p10), SIM_9(f, __VA_ARGS__)
+#define SIM_11(f, type, ...) f(type, p11), SIM_10(f, __VA_ARGS__)
+/* clang-format on */
+
+/* For the kind of row that an expansion has no use for. */
+#define SIM_SKIP(...)
+
+#endif

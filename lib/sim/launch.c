@@ -1,0 +1,294 @@
+// SPDX-License-Identifier: MIT
+/* Modules, and launches of kernels and of host functions. */
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "sim/memory.h"
+#include "sim/stream.h"
+
+#define MAX_BLOCK_THREADS 1024
+#define MAX_BLOCK_Z 64
+#define MAX_GRID_YZ 65535
+#define DEFAULT_SHARED (48 * KIB)
+#define PARAM_ALIGNMENT 16
+
+/* A multiprocessor's room, and the shared memory that the driver takes from each block. */
+#define RESIDENT_THREADS 2048
+#define RESIDENT_BLOCKS 32
+#define RESERVED_SHARED KIB
+
+struct module {
+	struct sim_object object;
+	struct function *functions;
+};
+
+struct function {
+	struct sim_object object; /* it has no owner, since its module destroys it */
+	struct function *next;
+	const struct sim_device *device;
+	const struct sim_kernel *kernel;
+	unsigned int max_shared; /* dynamic */
+};
+
+struct queued_kernel {
+	struct sim_launch launch;
+	_Alignas(PARAM_ALIGNMENT) char params[]; /* each at a multiple of PARAM_ALIGNMENT */
+};
+
+struct running_kernel {
+	struct sim_launch launch;
+	const struct sim_device *device;
+	void *backings; /* a tree of those that it is a user of */
+};
+
+struct host_call {
+	CUhostFn function;
+	void *data;
+};
+
+static void destroy_function(struct sim_object *object)
+{
+	free(object);
+}
+
+static void destroy_module(struct sim_object *object)
+{
+	struct module *module = (struct module *)object;
+
+	for (struct function *function = module->functions, *next; function; function = next) {
+		next = function->next;
+		sim_object_destroy(&function->object);
+	}
+	free(module);
+	sim_state.books.modules--;
+}
+
+CUresult sim_ModuleLoadData(CUmodule *handle, const void *image)
+{
+	struct module *module;
+
+	if (!handle || !image)
+		return CUDA_ERROR_INVALID_VALUE;
+	module = sim_object_new(sizeof(*module), SIM_MODULE, sim_current(), destroy_module);
+	if (!module)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	sim_state.books.modules++;
+	*handle = (CUmodule)module->object.handle;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_ModuleUnload(CUmodule handle)
+{
+	return sim_handle_destroy(handle, SIM_MODULE);
+}
+
+CUresult sim_ModuleGetFunction(CUfunction *handle, CUmodule source, const char *name)
+{
+	struct module *module = sim_object_find((uintptr_t)source, SIM_MODULE);
+	const struct sim_kernel *kernel;
+	struct function *function;
+
+	if (!handle || !name)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (!module)
+		return CUDA_ERROR_INVALID_HANDLE;
+	kernel = sim_kernel_find(name);
+	if (!kernel)
+		return CUDA_ERROR_NOT_FOUND;
+	function = module->functions;
+	while (function && function->kernel != kernel)
+		function = function->next;
+	if (!function) {
+		function = sim_object_new(sizeof(*function), SIM_FUNCTION, NULL, destroy_function);
+		if (!function)
+			return CUDA_ERROR_OUT_OF_MEMORY;
+		function->device = module->object.owner;
+		function->kernel = kernel;
+		function->max_shared = DEFAULT_SHARED;
+		function->next = module->functions;
+		module->functions = function;
+	}
+	*handle = (CUfunction)function->object.handle;
+	return CUDA_SUCCESS;
+}
+
+/* NULL unless it belongs to the current context. */
+static struct function *find_function(CUfunction handle)
+{
+	struct function *function = sim_object_find((uintptr_t)handle, SIM_FUNCTION);
+
+	return function && function->device == sim_current() ? function : NULL;
+}
+
+static int shared_limit(const struct function *function)
+{
+	return function->device->attributes[CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN];
+}
+
+CUresult sim_FuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, int value)
+{
+	struct function *function = find_function(handle);
+
+	if (!function)
+		return CUDA_ERROR_INVALID_HANDLE;
+	if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value < 0 ||
+	    value > shared_limit(function))
+		return CUDA_ERROR_INVALID_VALUE;
+	function->max_shared = value;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_OccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction handle, int threads,
+						       size_t shared)
+{
+	const struct function *function = find_function(handle);
+
+	if (!function)
+		return CUDA_ERROR_INVALID_HANDLE;
+	if (!blocks || threads <= 0)
+		return CUDA_ERROR_INVALID_VALUE;
+	if ((unsigned int)threads > function->kernel->max_threads || shared > function->max_shared)
+		*blocks = 0;
+	else
+		*blocks = (int)vm_min(vm_min(RESIDENT_BLOCKS, RESIDENT_THREADS / threads),
+				      (shared_limit(function) + RESERVED_SHARED) /
+					      (shared + RESERVED_SHARED));
+	return CUDA_SUCCESS;
+}
+
+static int compare_pointers(const void *a, const void *b)
+{
+	return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+}
+
+/* Called by the kernel, without the lock. */
+static bool translate(struct sim_launch *launch, CUdeviceptr address, struct sim_window *window)
+{
+	struct running_kernel *running = container_of(launch, struct running_kernel, launch);
+	struct sim_backing *backing;
+	bool held;
+
+	sim_lock();
+	backing = sim_translate(running->device, address, 0, window);
+	held = backing && tfind(backing, &running->backings, compare_pointers);
+	if (held) {
+		sim_backing_unuse(backing);
+	} else if (backing) {
+		held = tsearch(backing, &running->backings, compare_pointers) != NULL;
+		if (!held)
+			sim_backing_unuse(backing);
+	}
+	sim_unlock();
+	return held;
+}
+
+static void let_go(void *backing)
+{
+	sim_backing_unuse(backing);
+}
+
+/* Where parameter @index starts; the size of them all if that is their count. */
+static size_t param_offset(const struct sim_kernel *kernel, unsigned int index)
+{
+	size_t offset = 0;
+
+	for (unsigned int i = 0; i < index; i++)
+		offset += vm_round_up(kernel->param_sizes[i], PARAM_ALIGNMENT);
+	return offset;
+}
+
+static CUresult run_kernel(struct sim_device *device, void *payload)
+{
+	struct queued_kernel *queued = payload;
+	struct running_kernel running = { .launch = queued->launch, .device = device };
+	void *params[SIM_MAX_PARAMS];
+	CUresult result;
+
+	for (unsigned int i = 0; i < running.launch.kernel->param_count; i++)
+		params[i] = queued->params + param_offset(running.launch.kernel, i);
+	running.launch.params = params;
+	sim_unlock();
+	result = sim_kernel_run(&running.launch);
+	sim_lock();
+	tdestroy(running.backings, let_go);
+	sim_state.books.kernel_read_device += running.launch.read_device;
+	sim_state.books.kernel_read_host += running.launch.read_host;
+	return result;
+}
+
+static bool is_valid_shape(const unsigned int grid[3], const unsigned int block[3])
+{
+	for (int i = 0; i < 3; i++)
+		if (!grid[i] || grid[i] > (i ? MAX_GRID_YZ : INT32_MAX) || !block[i] ||
+		    block[i] > MAX_BLOCK_THREADS)
+			return false;
+	return block[2] <= MAX_BLOCK_Z && block[0] * block[1] * block[2] <= MAX_BLOCK_THREADS;
+}
+
+CUresult sim_LaunchKernel(CUfunction handle, unsigned int grid_x, unsigned int grid_y,
+			  unsigned int grid_z, unsigned int block_x, unsigned int block_y,
+			  unsigned int block_z, unsigned int shared, CUstream target, void **params,
+			  void **extra)
+{
+	const struct function *function = find_function(handle);
+	struct sim_launch launch = { .grid = { grid_x, grid_y, grid_z },
+				     .block = { block_x, block_y, block_z },
+				     .shared_bytes = shared,
+				     .translate = translate,
+				     .epoch = &sim_epoch };
+	const struct sim_kernel *kernel;
+	struct queued_kernel *queued;
+	struct sim_stream *stream;
+	struct sim_op *op;
+	CUresult result = function ? sim_stream_find(target, &stream) : CUDA_ERROR_INVALID_HANDLE;
+
+	if (result)
+		return result;
+	if (stream->object.owner != function->device)
+		return CUDA_ERROR_INVALID_HANDLE;
+	/* Unpacking a buffer takes the parameters' alignments, which a sim_kernel does not give. */
+	if (extra)
+		return CUDA_ERROR_NOT_SUPPORTED;
+	launch.kernel = kernel = function->kernel;
+	if (!is_valid_shape(launch.grid, launch.block) || shared > function->max_shared ||
+	    (kernel->param_count && !params))
+		return CUDA_ERROR_INVALID_VALUE;
+	op = sim_op_new(run_kernel, sizeof(*queued) + param_offset(kernel, kernel->param_count));
+	if (!op)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	queued = op->payload;
+	queued->launch = launch;
+	for (unsigned int i = 0; i < kernel->param_count; i++)
+		memcpy(queued->params + param_offset(kernel, i), params[i], kernel->param_sizes[i]);
+	return sim_submit(stream, op);
+}
+
+static CUresult run_host_function(struct sim_device *device, void *payload)
+{
+	struct host_call call = *(struct host_call *)payload;
+
+	sim_thread.in_host_function = true;
+	sim_unlock();
+	call.function(call.data);
+	sim_lock();
+	sim_thread.in_host_function = false;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_LaunchHostFunc(CUstream target, CUhostFn function, void *data)
+{
+	struct sim_stream *stream;
+	struct sim_op *op;
+	CUresult result = function ? sim_stream_find(target, &stream) : CUDA_ERROR_INVALID_VALUE;
+
+	if (result)
+		return result;
+	op = sim_op_new(run_host_function, sizeof(struct host_call));
+	if (op)
+		*(struct host_call *)op->payload = (struct host_call){ function, data };
+	result = sim_submit(stream, op);
+	/* Its caller is likely to wait for it by means that the simulator cannot see. */
+	sim_queue_kick(stream);
+	return result;
+}

@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The simulator's one lock, and its waits.
+ *
+ * A lock that every call takes would order all threads in ThreadSanitizer's eyes, and hide the
+ * callers' races. So the sanitizer sees neither the lock nor what is done under it. It is told of
+ * the orderings that CUDA promises, by sim_publish() and sim_observe(), and of no others.
+ */
+#ifndef VM_SIM_LOCK_H
+#define VM_SIM_LOCK_H
+
+#include <stdint.h>
+
+#ifdef __has_feature
+#define SIM_FEATURE(name) __has_feature(name)
+#else
+#define SIM_FEATURE(name) 0
+#endif
+
+#if defined(__SANITIZE_THREAD__) || SIM_FEATURE(thread_sanitizer)
+#define SIM_TSAN 1
+#else
+#define SIM_TSAN 0
+#endif
+
+/* Pools are off under a sanitizer, which must see memory come and go. */
+#if SIM_TSAN || defined(__SANITIZE_ADDRESS__) || SIM_FEATURE(address_sanitizer)
+#define SIM_POOLS 0
+#else
+#define SIM_POOLS 1
+#endif
+
+void sim_lock(void);
+void sim_unlock(void);
+
+/* For a forked child, in which the holder may not exist. */
+void sim_lock_reset(void);
+
+/* Around slow work on memory that only this thread knows: drops the lock, yet stays unseen. */
+void sim_pause(void);
+void sim_resume(void);
+
+/* What a thread did before it published @key happens before what follows an observation of it. */
+void sim_publish(void *key);
+void sim_observe(void *key);
+
+/* Unlocked: sleeps while *@word is @value, for at most @ns unless that is 0. May return early. */
+void sim_sleep_on(const uint32_t *word, uint32_t value, uint64_t ns);
+
+/* Wakes the sleepers on @word once the lock is dropped, by when it may have been freed. */
+void sim_wake(const uint32_t *word);
+
+static inline uint32_t sim_load(const uint32_t *word)
+{
+	return __atomic_load_n(word, __ATOMIC_RELAXED);
+}
+
+static inline void sim_store(uint32_t *word, uint32_t value)
+{
+	__atomic_store_n(word, value, __ATOMIC_RELAXED);
+}
+
+#endif

@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: MIT */
+/* Memory: backings hold bytes, at shadow addresses; mappings give them device addresses. */
+#ifndef VM_SIM_MEMORY_H
+#define VM_SIM_MEMORY_H
+
+#include "sim/kernel.h"
+#include "sim/sim.h"
+
+#define SIM_GRANULE (2 * MIB)
+
+/* The bytes of one allocation. They get a shadow, full of junk, when they are first touched. */
+struct sim_backing {
+	uint64_t size;
+	struct sim_device *device; /* NULL on the host */
+	unsigned int owners; /* handles and mappings: with the last goes its place in the books */
+	uint32_t users;      /* work in progress: with the last of both goes its shadow */
+	bool borrowed;       /* the shadow is the caller's own memory */
+	char *shadows[];     /* one in all on the host, one per granule on a device */
+};
+
+/* A backing with one owner, or NULL if there is no room. */
+struct sim_backing *sim_backing_new(struct sim_device *device, uint64_t size);
+void sim_backing_disown(struct sim_backing *backing);
+void sim_backing_unuse(struct sim_backing *backing);
+
+/*
+ * The shadow of the piece that holds @offset, or NULL if there is no memory. It may drop the lock,
+ * so the caller must be a user. With @overwrite the caller will fill that whole piece at once.
+ */
+char *sim_backing_shadow(struct sim_backing *backing, uint64_t offset, bool overwrite);
+
+struct sim_range {
+	uint64_t start;
+	uint64_t end;
+};
+
+enum sim_origin {
+	SIM_MAPPED,     /* by cuMemMap() */
+	SIM_ALLOCATED,  /* by cuMemAlloc() */
+	SIM_PINNED,     /* by cuMemHostAlloc() */
+	SIM_REGISTERED, /* by cuMemHostRegister() */
+};
+
+struct sim_mapping {
+	struct sim_range range;
+	enum sim_origin origin;
+	struct sim_backing *backing;
+	uint8_t access[SIM_MAX_DEVICES]; /* CUmemAccess_flags */
+	uint8_t cpu_access;
+};
+
+/* Changes whenever an address loses memory or rights. Kernels read it without the lock. */
+extern uint64_t sim_epoch;
+void sim_epoch_advance(void);
+
+/* Address space that the CPU cannot touch; 0 if there is none. */
+uint64_t sim_space_take(uint64_t size, uint64_t alignment, uint64_t hint);
+void sim_space_give(uint64_t start, uint64_t size);
+
+/* Sets of disjoint ranges, which start as a null pointer. Finding returns any that overlaps. */
+bool sim_range_add(void **set, struct sim_range *range);
+void sim_range_remove(void **set, struct sim_range *range);
+struct sim_range *sim_range_find(void *const *set, uint64_t start, uint64_t size);
+
+/* The reservation that holds all of a range, or NULL. */
+struct sim_range *sim_reservation_find(uint64_t start, uint64_t size);
+
+bool sim_mapping_add(struct sim_mapping *mapping);
+void sim_mapping_remove(struct sim_mapping *mapping);
+struct sim_mapping *sim_mapping_find(uint64_t start, uint64_t size);
+
+/* Whether every byte of a range has a mapping. */
+bool sim_is_covered(uint64_t start, uint64_t size);
+
+/*
+ * Finds the window that @device sees at @address, and makes the caller a user of *@backing; NULL
+ * means a fault. The caller will write all @overwrite bytes from @address. It may drop the lock.
+ */
+struct sim_backing *sim_translate(const struct sim_device *device, uint64_t address,
+				  uint64_t overwrite, struct sim_window *window);
+
+#endif

@@ -1,0 +1,288 @@
+// SPDX-License-Identifier: MIT
+/* Operations, and the thread behind each stream that runs them, in order and late. */
+#include <stdlib.h>
+
+#include "base/thread.h"
+#include "sim/stream.h"
+
+/* An idle thread looks for work at growing intervals, and in the end has to be woken. */
+#define DOZE_FIRST_NS 50000
+#define DOZE_LONGEST_NS 1000000
+#define DOZE_TOTAL_NS 500000000
+
+/* The kernel cannot time a shorter sleep, so shorter delays are saved up. */
+#define SHORTEST_SLEEP_US 50
+
+static uint64_t delay_seed;
+static uint32_t delay_max_us = 20;
+
+/* A pool, so that queueing does not grow the heap, which takes a system call. */
+static struct pooled_op {
+	struct sim_op op;
+	_Alignas(16) char payload[384];
+} pool[4096];
+
+static size_t pool_used;
+static struct sim_op *pool_free;
+
+static struct pooled_op *take_op(size_t size)
+{
+	struct sim_op *op = pool_free;
+
+	if (SIM_POOLS && size <= sizeof(pool->payload)) {
+		if (op) {
+			pool_free = op->next;
+			return (struct pooled_op *)op;
+		}
+		if (pool_used < ARRAY_SIZE(pool))
+			return &pool[pool_used++];
+	}
+	return malloc(vm_max(sizeof(*pool), offsetof(struct pooled_op, payload) + size));
+}
+
+struct sim_op *sim_op_new(sim_work *work, size_t size)
+{
+	struct pooled_op *room = take_op(size);
+
+	if (!room)
+		return NULL;
+	room->op =
+		(struct sim_op){ .refs = 1, .work = work, .size = size, .payload = room->payload };
+	return &room->op;
+}
+
+void sim_op_put(struct sim_op *op)
+{
+	for (struct sim_op *after; op && --op->refs == 0; op = after) {
+		after = op->after;
+		if ((uintptr_t)op - (uintptr_t)pool < sizeof(pool)) {
+			op->next = pool_free;
+			pool_free = op;
+		} else {
+			free(op);
+		}
+	}
+}
+
+void sim_op_hold(struct sim_op **holder, struct sim_op *op)
+{
+	struct sim_op *old = *holder;
+
+	if (op)
+		op->refs++;
+	*holder = op;
+	sim_op_put(old);
+}
+
+bool sim_op_poll(struct sim_op *op)
+{
+	if (!op || !op->done)
+		return !op;
+	sim_observe(op);
+	if (op->after)
+		sim_observe(op->after);
+	return true;
+}
+
+void sim_op_wait(struct sim_op *op)
+{
+	if (sim_op_poll(op))
+		return;
+	op->refs++;
+	op->awaited = true;
+	sim_queue_kick(op->stream);
+	sim_unlock();
+	while (!sim_load(&op->done))
+		sim_sleep_on(&op->done, 0, 0);
+	sim_lock();
+	sim_observe(op);
+	sim_op_put(op);
+}
+
+void sim_queue_kick(struct sim_stream *stream)
+{
+	if (stream->rest == SIM_AWAKE)
+		return;
+	stream->rest = SIM_AWAKE;
+	sim_store(&stream->bell, stream->bell + 1);
+	sim_wake(&stream->bell);
+}
+
+void sim_set_delays(uint64_t seed, uint32_t max_us)
+{
+	delay_seed = seed;
+	delay_max_us = max_us;
+	for (int i = 0; i < SIM_MAX_DEVICES && sim_state.initialised; i++) {
+		vm_list_for_each(link, &sim_state.devices[i].streams) {
+			struct sim_stream *stream = container_of(link, struct sim_stream, link);
+
+			stream->draws = 0;
+			stream->owed_us = 0;
+		}
+	}
+}
+
+static uint32_t draw_delay(struct sim_stream *stream)
+{
+	uint64_t draw = vm_mix(vm_mix(vm_mix(delay_seed) + stream->id) + stream->draws++);
+	uint64_t us = vm_min(stream->owed_us + draw % ((uint64_t)delay_max_us + 1), UINT32_MAX);
+
+	stream->owed_us = us < SHORTEST_SLEEP_US ? us : 0;
+	return us - stream->owed_us;
+}
+
+/* As on a GPU, an event that is recorded on an idle stream is complete at once. */
+static void complete_record(struct sim_stream *stream, struct sim_op *op)
+{
+	struct sim_op *last = stream->last;
+
+	/* ThreadSanitizer learns from this what the stream's thread had done. */
+	sim_op_hold(&op->after, last && last->after ? last->after : last);
+	sim_op_hold(&stream->last, op);
+	op->done_ns = vm_now_ns();
+	op->done = 1;
+	sim_publish(op);
+	sim_op_put(op);
+}
+
+void sim_queue_add(struct sim_stream *stream, struct sim_op *op)
+{
+	if (!stream->head && !op->work && !op->after) {
+		complete_record(stream, op);
+		return;
+	}
+	op->stream = stream;
+	op->delay_us = op->after ? 0 : draw_delay(stream);
+	if (stream->head)
+		stream->last->next = op;
+	else
+		stream->head = op;
+	sim_op_hold(&stream->last, op);
+	sim_publish(op);
+	sim_store(&stream->bell, stream->bell + 1);
+	if (stream->rest == SIM_ASLEEP)
+		sim_queue_kick(stream);
+}
+
+CUresult sim_queue_add_wait(struct sim_stream *stream, struct sim_op *after)
+{
+	struct sim_op *op;
+
+	/* ThreadSanitizer has to see the ordering even where there is nothing left to wait for. */
+	if (!after || (after->done ? !SIM_TSAN : after->stream == stream))
+		return CUDA_SUCCESS;
+	op = sim_op_new(NULL, 0);
+	if (!op)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	sim_op_hold(&op->after, after);
+	sim_queue_add(stream, op);
+	return CUDA_SUCCESS;
+}
+
+static void delay(uint32_t us)
+{
+	struct timespec time = { us / 1000000, (long)(us % 1000000) * 1000 };
+
+	sim_unlock();
+	nanosleep(&time, NULL);
+	sim_lock();
+}
+
+static void run_head(struct sim_stream *stream)
+{
+	struct sim_device *device = stream->object.owner;
+	struct sim_op *op = stream->head;
+
+	sim_observe(op);
+	sim_op_wait(op->after);
+	sim_op_hold(&op->after, NULL);
+	if (op->delay_us && !device->fault)
+		delay(op->delay_us);
+	if (op->work && !device->fault) {
+		CUresult result = op->work(device, op->payload);
+
+		if (!device->fault)
+			device->fault = result;
+	}
+	stream->head = op->next;
+	op->done_ns = vm_now_ns();
+	sim_publish(op);
+	sim_store(&op->done, 1);
+	if (op->awaited)
+		sim_wake(&op->done);
+	sim_op_put(op);
+}
+
+static void rest(struct sim_stream *stream)
+{
+	uint64_t nap = DOZE_FIRST_NS;
+	uint32_t bell = stream->bell;
+
+	stream->rest = SIM_DOZING;
+	sim_unlock();
+	for (uint64_t total = 0; total < DOZE_TOTAL_NS && sim_load(&stream->bell) == bell;) {
+		sim_sleep_on(&stream->bell, bell, nap);
+		total += nap;
+		nap = vm_min(2 * nap, DOZE_LONGEST_NS);
+	}
+	sim_lock();
+	while (stream->bell == bell) {
+		stream->rest = SIM_ASLEEP;
+		sim_unlock();
+		sim_sleep_on(&stream->bell, bell, 0);
+		sim_lock();
+	}
+	stream->rest = SIM_AWAKE;
+}
+
+static void *serve(void *argument)
+{
+	struct sim_stream *stream = argument;
+
+	sim_lock();
+	while (stream->head || !stream->destroyed) {
+		if (stream->head)
+			run_head(stream);
+		else
+			rest(stream);
+	}
+	/* For sim_drain(), which can no longer find this stream's work. */
+	sim_publish(stream->object.owner);
+	vm_list_remove(&stream->link);
+	sim_op_put(stream->last);
+	free(stream);
+	sim_unlock();
+	return NULL;
+}
+
+static void destroy_unstarted(struct sim_object *object)
+{
+	free(object);
+}
+
+struct sim_stream *sim_queue_new(struct sim_device *device,
+				 void (*destroy)(struct sim_object *object))
+{
+	struct sim_stream *stream =
+		sim_object_new(sizeof(*stream), SIM_STREAM, device, destroy_unstarted);
+	static uint64_t last_id;
+	pthread_t thread;
+
+	if (!stream)
+		return NULL;
+	if (vm_thread_start(&thread, "vmemsim-stream", serve, stream)) {
+		sim_object_destroy(&stream->object);
+		return NULL;
+	}
+	pthread_detach(thread);
+	stream->object.destroy = destroy;
+	stream->id = ++last_id;
+	vm_list_push_back(&device->streams, &stream->link);
+	return stream;
+}
+
+void sim_queue_close(struct sim_stream *stream)
+{
+	stream->destroyed = true;
+	sim_queue_kick(stream);
+}

@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What all parts of the simulator share: devices, threads, handles and the books.
+ * Every sim_ function is called with the lock held, unless its comment says otherwise.
+ */
+#ifndef VM_SIM_SIM_H
+#define VM_SIM_SIM_H
+
+#include "base/list.h"
+#include "sim/abi.h"
+#include "sim/control.h"
+#include "sim/entries.h"
+#include "sim/lock.h"
+
+#define SIM_VERSION 13000
+#define SIM_MAX_DEVICES 8
+#define SIM_ATTRIBUTES 160
+
+#define SIM_DECLARE(name, suffix, since, variant, needs, types) \
+	CUresult sim_##name SIM_PARAMETERS types;
+#define SIM_DECLARE_VERSION(name, suffix, since, variant, needs, types, body) \
+	CUresult sim_##body SIM_PARAMETERS types;
+/* NOLINTNEXTLINE(readability-redundant-declaration): versions may share a body */
+SIM_ENTRIES(SIM_DECLARE, SIM_DECLARE_VERSION)
+
+/* What is checked before a call's body runs. */
+enum sim_needs {
+	SIM_NEEDS_NOTHING,
+	SIM_NEEDS_INIT,
+	SIM_NEEDS_VMM,        /* virtual memory support; a context is optional, but not faulted */
+	SIM_NEEDS_CONTEXT,    /* a current context that has not faulted */
+	SIM_NEEDS_NO_CAPTURE, /* that, and no capture that forbids this thread unsafe calls */
+};
+
+/* A device and its primary context, the only kind there is. A CUcontext points at one. */
+struct sim_device {
+	int ordinal;
+	int attributes[SIM_ATTRIBUTES];
+	uint64_t used; /* bytes */
+
+	unsigned int retained;
+	bool active;
+	CUresult fault; /* sticky */
+	struct vm_list streams;
+	CUstream legacy; /* made on first use */
+};
+
+struct sim_state {
+	bool initialised;
+	bool forked;       /* from a process that was initialised */
+	uint64_t capacity; /* of each device */
+	int device_count;
+	struct sim_device devices[SIM_MAX_DEVICES];
+	struct vmemsim_books books;
+};
+
+struct sim_thread {
+	uint64_t id; /* 0 until it begins a capture */
+	unsigned int depth;
+	uint8_t stack[64];                 /* of contexts, as ordinals */
+	CUstream streams[SIM_MAX_DEVICES]; /* per-thread default streams, made on first use */
+	CUstreamCaptureMode mode;
+	bool per_thread; /* the call in progress came through a _ptsz or _ptds symbol */
+	bool in_host_function;
+};
+
+extern struct sim_state sim_state;
+extern _Thread_local struct sim_thread sim_thread;
+
+/* NULL if there is no such device, or no current context. */
+struct sim_device *sim_device(int ordinal);
+struct sim_device *sim_current(void);
+
+/* Success if @device, which may be NULL, has a context that can take work. */
+CUresult sim_usable(const struct sim_device *device);
+
+uint64_t sim_physical_memory(void);
+
+enum sim_kind {
+	SIM_STREAM,
+	SIM_EVENT,
+	SIM_MODULE,
+	SIM_FUNCTION,
+	SIM_GRAPH,
+	SIM_EXECUTABLE,
+	SIM_MEMORY,
+	SIM_ALLOCATION,
+};
+
+/* The first member of whatever has a handle. Handles are never reused, so stale ones are caught. */
+struct sim_object {
+	uint64_t handle;
+	enum sim_kind kind;
+	struct sim_device *owner; /* whose context takes it along when it ends; may be NULL */
+	void (*destroy)(struct sim_object *object); /* frees it, now or later */
+};
+
+/* A zeroed object of @size bytes, or NULL. */
+void *sim_object_new(size_t size, enum sim_kind kind, struct sim_device *owner,
+		     void (*destroy)(struct sim_object *object));
+void *sim_object_find(uint64_t handle, enum sim_kind kind);
+void sim_object_destroy(struct sim_object *object);
+void sim_objects_destroy(const struct sim_device *owner);
+
+/* The body of a cu...Destroy() call. */
+CUresult sim_handle_destroy(const void *handle, enum sim_kind kind);
+
+#endif

@@ -1,0 +1,239 @@
+// SPDX-License-Identifier: MIT
+/* The stream calls, and the rules of the legacy and per-thread default streams. */
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "sim/capture.h"
+
+static void destroy_stream(struct sim_object *object)
+{
+	struct sim_stream *stream = (struct sim_stream *)object;
+
+	sim_state.books.streams -= stream->created;
+	sim_capture_leave(stream);
+	sim_queue_close(stream);
+}
+
+/* Called without the lock, when a thread that used its default stream ends. */
+static void end_thread(void *argument)
+{
+	const struct sim_thread *thread = argument;
+
+	sim_lock();
+	for (int i = 0; i < SIM_MAX_DEVICES && sim_state.initialised; i++) {
+		struct sim_object *own = sim_object_find((uintptr_t)thread->streams[i], SIM_STREAM);
+
+		if (own)
+			sim_object_destroy(own);
+	}
+	sim_unlock();
+}
+
+static bool watch_thread(void)
+{
+	static pthread_key_t key;
+	static bool have_key;
+
+	have_key = have_key || pthread_key_create(&key, end_thread) == 0;
+	return have_key && pthread_setspecific(key, &sim_thread) == 0;
+}
+
+static CUresult find_default(bool per_thread, struct sim_stream **stream)
+{
+	struct sim_device *device = sim_current();
+	CUstream *handle;
+
+	if (!device || !device->active)
+		return sim_usable(device);
+	handle = per_thread ? &sim_thread.streams[device->ordinal] : &device->legacy;
+	*stream = sim_object_find((uintptr_t)*handle, SIM_STREAM);
+	if (*stream)
+		return CUDA_SUCCESS;
+	if (!per_thread || watch_thread())
+		*stream = sim_queue_new(device, destroy_stream);
+	if (!*stream)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	(*stream)->blocking = true;
+	*handle = (CUstream)(*stream)->object.handle;
+	return CUDA_SUCCESS;
+}
+
+/* Finds a stream whether or not its context has faulted. */
+static CUresult resolve(CUstream handle, struct sim_stream **stream)
+{
+	if (!handle)
+		return find_default(sim_thread.per_thread, stream);
+	if (handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD)
+		return find_default(handle == CU_STREAM_PER_THREAD, stream);
+	*stream = sim_object_find((uintptr_t)handle, SIM_STREAM);
+	return *stream ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult sim_stream_find(CUstream handle, struct sim_stream **stream)
+{
+	CUresult result = resolve(handle, stream);
+
+	return result ? result : (*stream)->object.owner->fault;
+}
+
+/* The legacy stream waits for every blocking stream, and every blocking stream waits for it. */
+static CUresult order_with_legacy(struct sim_stream *stream)
+{
+	struct sim_device *device = stream->object.owner;
+	const struct sim_stream *legacy = sim_object_find((uintptr_t)device->legacy, SIM_STREAM);
+
+	if (!stream->blocking || !legacy)
+		return CUDA_SUCCESS;
+	if (stream != legacy)
+		return sim_queue_add_wait(stream, legacy->last);
+	vm_list_for_each(link, &device->streams) {
+		const struct sim_stream *other = container_of(link, struct sim_stream, link);
+
+		if (other != stream && other->blocking && sim_queue_add_wait(stream, other->last))
+			return CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_submit(struct sim_stream *stream, struct sim_op *op)
+{
+	CUresult result;
+
+	if (!op)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	if (stream->capture)
+		return sim_capture_add(stream, op);
+	result = sim_capture_check_legacy(stream);
+	if (!result)
+		result = order_with_legacy(stream);
+	if (result)
+		sim_op_put(op);
+	else
+		sim_queue_add(stream, op);
+	return result;
+}
+
+CUresult sim_drain(struct sim_device *device, bool blocking_only)
+{
+	struct sim_op **lasts;
+	size_t count = 0;
+
+	vm_list_for_each(link, &device->streams)
+		count++;
+	lasts = calloc(count + 1, sizeof(struct sim_op *));
+	if (!lasts)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	count = 0;
+	vm_list_for_each(link, &device->streams) {
+		struct sim_stream *stream = container_of(link, struct sim_stream, link);
+
+		if (stream->blocking || !blocking_only)
+			sim_op_hold(&lasts[count++], stream->last);
+	}
+	for (size_t i = 0; i < count; i++) {
+		sim_op_wait(lasts[i]);
+		sim_op_put(lasts[i]);
+	}
+	free(lasts);
+	sim_observe(device);
+	return device->fault;
+}
+
+CUresult sim_StreamCreate(CUstream *handle, unsigned int flags)
+{
+	struct sim_stream *stream;
+
+	if (!handle || flags > CU_STREAM_NON_BLOCKING)
+		return CUDA_ERROR_INVALID_VALUE;
+	stream = sim_queue_new(sim_current(), destroy_stream);
+	if (!stream)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	stream->blocking = flags != CU_STREAM_NON_BLOCKING;
+	stream->created = true;
+	sim_state.books.streams++;
+	*handle = (CUstream)stream->object.handle;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_StreamDestroy(CUstream handle)
+{
+	return sim_handle_destroy(handle, SIM_STREAM);
+}
+
+CUresult sim_StreamGetId(CUstream handle, unsigned long long *id)
+{
+	struct sim_stream *stream;
+	CUresult result = id ? resolve(handle, &stream) : CUDA_ERROR_INVALID_VALUE;
+
+	if (result)
+		return result;
+	if (stream->capture)
+		return sim_capture_break(stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+	*id = stream->id;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_StreamGetCtx(CUstream handle, CUcontext *context)
+{
+	struct sim_stream *stream;
+	CUresult result = context ? resolve(handle, &stream) : CUDA_ERROR_INVALID_VALUE;
+
+	if (!result)
+		*context = (CUcontext)stream->object.owner;
+	return result;
+}
+
+CUresult sim_StreamGetCtx_v2(CUstream handle, CUcontext *context, CUgreenCtx *green)
+{
+	if (green)
+		*green = NULL;
+	return sim_StreamGetCtx(handle, context);
+}
+
+/* Finds a stream for a query or a wait, which captures restrict. */
+static CUresult find_to_watch(CUstream handle, struct sim_stream **stream)
+{
+	CUresult result = resolve(handle, stream);
+
+	if (result)
+		return result;
+	if ((*stream)->capture)
+		return sim_capture_break((*stream)->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+	result = sim_capture_check_legacy(*stream);
+	return result ? result : sim_capture_check_unsafe();
+}
+
+CUresult sim_StreamQuery(CUstream handle)
+{
+	struct sim_stream *stream;
+	CUresult result = find_to_watch(handle, &stream);
+
+	if (!result)
+		result = stream->object.owner->fault;
+	if (result)
+		return result;
+	if (!sim_stream_is_legacy(stream))
+		return sim_op_poll(stream->last) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+	vm_list_for_each(link, &stream->object.owner->streams) {
+		const struct sim_stream *other = container_of(link, struct sim_stream, link);
+
+		if (other->blocking && !sim_op_poll(other->last))
+			return CUDA_ERROR_NOT_READY;
+	}
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_StreamSynchronize(CUstream handle)
+{
+	struct sim_device *device;
+	struct sim_stream *stream;
+	CUresult result = find_to_watch(handle, &stream);
+
+	if (result)
+		return result;
+	device = stream->object.owner;
+	if (sim_stream_is_legacy(stream))
+		return sim_drain(device, true);
+	sim_op_wait(stream->last);
+	return device->fault;
+}

@@ -1,0 +1,336 @@
+// SPDX-License-Identifier: MIT
+/* The virtual memory API: reserve, create, map and set access. None of it waits for any work. */
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "sim/memory.h"
+
+struct memory {
+	struct sim_object object;
+	struct sim_backing *backing;
+	CUmemAllocationHandleType exportable;
+};
+
+static void *reservations;
+
+static bool is_granular(uint64_t start, uint64_t size)
+{
+	return size && (start | size) % SIM_GRANULE == 0;
+}
+
+struct sim_range *sim_reservation_find(uint64_t start, uint64_t size)
+{
+	struct sim_range *range = sim_range_find(&reservations, start, 1);
+
+	return range && size <= range->end - start ? range : NULL;
+}
+
+CUresult sim_MemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment,
+			       CUdeviceptr hint, unsigned long long flags)
+{
+	struct sim_range *range;
+
+	if (!address || !is_granular(hint, size) || (alignment & (alignment - 1)) || flags)
+		return CUDA_ERROR_INVALID_VALUE;
+	range = malloc(sizeof(*range));
+	if (!range)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	range->start = sim_space_take(size, vm_max(alignment, SIM_GRANULE), hint);
+	range->end = range->start + size;
+	if (!range->start || !sim_range_add(&reservations, range)) {
+		if (range->start)
+			sim_space_give(range->start, size);
+		free(range);
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	sim_state.books.reservations++;
+	*address = range->start;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_MemAddressFree(CUdeviceptr address, size_t size)
+{
+	struct sim_range *range = sim_reservation_find(address, size);
+
+	if (!range || size != range->end - range->start || sim_mapping_find(address, size))
+		return CUDA_ERROR_INVALID_VALUE;
+	sim_range_remove(&reservations, range);
+	sim_space_give(address, size);
+	free(range);
+	sim_state.books.reservations--;
+	return CUDA_SUCCESS;
+}
+
+static bool node_exists(int node)
+{
+	for (int i = 0; i < sim_state.device_count; i++)
+		if (node > 0 && node == sim_device(i)->attributes[CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID])
+			return true;
+	return node == 0;
+}
+
+/* The driver places host memory with these calls. It does without them only if there is no NUMA. */
+static bool numa_is_refused(void)
+{
+	return (syscall(SYS_get_mempolicy, NULL, NULL, 0UL, NULL, 0UL) != 0 && errno != ENOSYS) ||
+	       (syscall(SYS_mbind, NULL, 0UL, 0UL, NULL, 0UL, 0UL) != 0 && errno != ENOSYS);
+}
+
+static CUresult check_location(const CUmemLocation *location)
+{
+	if (location->type == CU_MEM_LOCATION_TYPE_DEVICE)
+		return sim_device(location->id) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+	if (location->type == CU_MEM_LOCATION_TYPE_HOST_NUMA && node_exists(location->id))
+		return CUDA_SUCCESS;
+	return CUDA_ERROR_INVALID_VALUE;
+}
+
+static CUresult check_properties(const CUmemAllocationProp *properties)
+{
+	if (!properties || properties->type != CU_MEM_ALLOCATION_TYPE_PINNED ||
+	    properties->requestedHandleTypes > CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+		return CUDA_ERROR_INVALID_VALUE;
+	return check_location(&properties->location);
+}
+
+CUresult sim_MemGetAllocationGranularity(size_t *granule, const CUmemAllocationProp *properties,
+					 CUmemAllocationGranularity_flags option)
+{
+	CUresult result = check_properties(properties);
+
+	if (!granule || option > CU_MEM_ALLOC_GRANULARITY_RECOMMENDED)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (!result)
+		*granule = SIM_GRANULE;
+	return result;
+}
+
+static void destroy_memory(struct sim_object *object)
+{
+	struct memory *memory = (struct memory *)object;
+
+	sim_backing_disown(memory->backing);
+	free(memory);
+	sim_state.books.handles--;
+}
+
+CUresult sim_MemCreate(CUmemGenericAllocationHandle *handle, size_t size,
+		       const CUmemAllocationProp *properties, unsigned long long flags)
+{
+	CUresult result = check_properties(properties);
+	struct sim_device *device = NULL;
+	struct sim_backing *backing;
+	struct memory *memory;
+
+	if (result)
+		return result;
+	if (properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+		device = sim_device(properties->location.id);
+	if (!handle || !is_granular(0, size) || flags || (!device && numa_is_refused()))
+		return CUDA_ERROR_INVALID_VALUE;
+	backing = sim_backing_new(device, size);
+	if (!backing)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	memory = sim_object_new(sizeof(*memory), SIM_MEMORY, NULL, destroy_memory);
+	if (!memory) {
+		sim_backing_disown(backing);
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	memory->backing = backing;
+	memory->exportable = properties->requestedHandleTypes;
+	sim_state.books.handles++;
+	*handle = memory->object.handle;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_MemRelease(CUmemGenericAllocationHandle handle)
+{
+	struct sim_object *memory = sim_object_find(handle, SIM_MEMORY);
+
+	if (!memory)
+		return CUDA_ERROR_INVALID_VALUE;
+	sim_object_destroy(memory);
+	return CUDA_SUCCESS;
+}
+
+/* The descriptor can be closed and passed on. There is no call that imports it. */
+CUresult sim_MemExportToShareableHandle(void *shared, CUmemGenericAllocationHandle handle,
+					CUmemAllocationHandleType type, unsigned long long flags)
+{
+	const struct memory *memory = sim_object_find(handle, SIM_MEMORY);
+	int fd;
+
+	if (!shared || !memory || !type || type != memory->exportable || flags)
+		return CUDA_ERROR_INVALID_VALUE;
+	fd = eventfd(0, EFD_CLOEXEC);
+	if (fd < 0)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	*(int *)shared = fd;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_MemMap(CUdeviceptr address, size_t size, size_t offset,
+		    CUmemGenericAllocationHandle handle, unsigned long long flags)
+{
+	const struct memory *memory = sim_object_find(handle, SIM_MEMORY);
+	struct sim_mapping *mapping;
+
+	if (!memory || !is_granular(address, size) || flags || !sim_reservation_find(address, size))
+		return CUDA_ERROR_INVALID_VALUE;
+	if (offset || size != memory->backing->size)
+		return CUDA_ERROR_NOT_SUPPORTED;
+	if (sim_mapping_find(address, size))
+		return CUDA_ERROR_INVALID_VALUE;
+	mapping = malloc(sizeof(*mapping));
+	if (!mapping)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	*mapping = (struct sim_mapping){ .range = { address, address + size },
+					 .origin = SIM_MAPPED,
+					 .backing = memory->backing };
+	if (!sim_mapping_add(mapping)) {
+		free(mapping);
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	memory->backing->owners++;
+	sim_state.books.mappings++;
+	return CUDA_SUCCESS;
+}
+
+/* Whether a range lies in a reservation, and cuts no mapping in two. */
+static bool is_whole_mappings(uint64_t start, uint64_t size)
+{
+	const struct sim_mapping *first = sim_mapping_find(start, 1);
+	const struct sim_mapping *last = sim_mapping_find(start + size - 1, 1);
+
+	return is_granular(start, size) && sim_reservation_find(start, size) &&
+	       (!first || first->range.start == start) &&
+	       (!last || last->range.end == start + size);
+}
+
+/* Puts the reservation back where the CPU had access. Other mappings leave the CPU's view alone. */
+static void hide_from_cpu(struct sim_mapping *mapping)
+{
+	void *start = (void *)mapping->range.start;
+	size_t size = mapping->backing->size;
+
+	if (mapping->cpu_access &&
+	    mmap(start, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED,
+		 -1, 0) == MAP_FAILED)
+		mprotect(start, size, PROT_NONE);
+	mapping->cpu_access = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+}
+
+/* The backing already has its shadow. */
+static CUresult set_cpu_access(struct sim_mapping *mapping, CUmemAccess_flags flags)
+{
+	void *start = (void *)mapping->range.start;
+	size_t size = mapping->backing->size;
+
+	if (flags == CU_MEM_ACCESS_FLAGS_PROT_NONE) {
+		hide_from_cpu(mapping);
+		return CUDA_SUCCESS;
+	}
+	if (!mapping->cpu_access && mremap(mapping->backing->shadows[0], 0, size,
+					   MREMAP_MAYMOVE | MREMAP_FIXED, start) == MAP_FAILED)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	mapping->cpu_access = flags;
+	if (mprotect(start, size,
+		     flags == CU_MEM_ACCESS_FLAGS_PROT_READ ? PROT_READ : PROT_READ | PROT_WRITE))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_MemUnmap(CUdeviceptr address, size_t size)
+{
+	struct sim_mapping *mapping;
+
+	if (!is_whole_mappings(address, size))
+		return CUDA_ERROR_INVALID_VALUE;
+	while ((mapping = sim_mapping_find(address, size))) {
+		if (mapping->origin != SIM_MAPPED)
+			return CUDA_ERROR_INVALID_VALUE;
+		sim_mapping_remove(mapping);
+		hide_from_cpu(mapping);
+		sim_backing_disown(mapping->backing);
+		free(mapping);
+		sim_state.books.mappings--;
+	}
+	return CUDA_SUCCESS;
+}
+
+/* Checks that a range is all host memory, and gives it shadows. It may drop the lock. */
+static CUresult prepare_for_cpu(uint64_t start, uint64_t size)
+{
+	for (uint64_t at = start; at - start < size;) {
+		const struct sim_mapping *mapping = sim_mapping_find(at, 1);
+		struct sim_backing *backing;
+		const char *shadow;
+
+		if (!mapping)
+			return CUDA_ERROR_INVALID_VALUE;
+		backing = mapping->backing;
+		if (backing->device)
+			return CUDA_ERROR_NOT_SUPPORTED;
+		at = mapping->range.end;
+		backing->users++;
+		shadow = sim_backing_shadow(backing, 0, false);
+		sim_backing_unuse(backing);
+		if (!shadow)
+			return CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	return CUDA_SUCCESS;
+}
+
+static CUresult check_access(const CUmemAccessDesc *access, uint64_t start, uint64_t size)
+{
+	CUresult result = check_location(&access->location);
+
+	if (access->flags != CU_MEM_ACCESS_FLAGS_PROT_NONE &&
+	    access->flags != CU_MEM_ACCESS_FLAGS_PROT_READ &&
+	    access->flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (result || access->location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+		return result;
+	return prepare_for_cpu(start, size);
+}
+
+static CUresult set_access(struct sim_mapping *mapping, const CUmemAccessDesc *access)
+{
+	uint8_t *rights;
+
+	if (access->location.type != CU_MEM_LOCATION_TYPE_DEVICE) {
+		/* Another thread may have remapped the range since it was prepared. */
+		if (mapping->backing->device || !mapping->backing->shadows[0])
+			return CUDA_ERROR_INVALID_VALUE;
+		return set_cpu_access(mapping, access->flags);
+	}
+	rights = &mapping->access[access->location.id];
+	if (access->flags < *rights)
+		sim_epoch_advance();
+	*rights = access->flags;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_MemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *accesses,
+			  size_t count)
+{
+	CUresult result = accesses && count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+	struct sim_mapping *mapping;
+
+	for (size_t i = 0; i < count && !result; i++)
+		result = check_access(&accesses[i], address, size);
+	if (result)
+		return result;
+	if (!is_whole_mappings(address, size) || !sim_is_covered(address, size))
+		return CUDA_ERROR_INVALID_VALUE;
+	for (uint64_t at = address; at - address < size && !result; at = mapping->range.end) {
+		mapping = sim_mapping_find(at, 1);
+		for (size_t i = 0; i < count && !result; i++)
+			result = set_access(mapping, &accesses[i]);
+	}
+	return result;
+}
