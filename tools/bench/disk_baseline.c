@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: MIT
+/* What the disk gives with no vmem in the way: the baselines of `vmem bench disk`. */
+#include "bench/disk_baseline.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <spawn.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/thread.h"
+#include "tier/io.h"
+
+#define OPTION_MAX 64
+
+/* One of `depth` threads that each keep one request in flight. */
+struct lane {
+	const struct disk_pass *pass;
+	atomic_ulong *next_slot;
+	char *buffer;
+	pthread_t thread;
+	int code; /* an errno */
+};
+
+double disk_rate(const struct disk_pass *pass, uint64_t start_ns)
+{
+	return (double)(pass->slots * VM_SLOT_SIZE) / (double)(vm_now_ns() - start_ns);
+}
+
+static bool is_direct(const struct disk_pass *pass)
+{
+	return strcmp(pass->mode.io, "direct") == 0;
+}
+
+static void *run_lane(void *arg)
+{
+	struct lane *lane = arg;
+	const struct disk_pass *pass = lane->pass;
+
+	while (!lane->code) {
+		uint64_t slot = atomic_fetch_add(lane->next_slot, 1);
+		off_t at = (off_t)(slot * VM_SLOT_SIZE);
+		ssize_t moved;
+
+		if (slot >= pass->slots)
+			break;
+		moved = pass->write ? pwrite(pass->fd, lane->buffer, VM_SLOT_SIZE, at) :
+				      pread(pass->fd, lane->buffer, VM_SLOT_SIZE, at);
+		if (moved != (ssize_t)VM_SLOT_SIZE)
+			lane->code = moved < 0 ? errno : EIO;
+	}
+	return NULL;
+}
+
+int disk_measure_raw(const struct disk_pass *pass, double *rate)
+{
+	struct lane lanes[VM_IO_MAX_DEPTH];
+	uint64_t start = vm_now_ns();
+	atomic_ulong next_slot = 0;
+	unsigned int started;
+	int err = 0, code = 0;
+
+	for (started = 0; started < pass->depth; started++) {
+		struct lane *lane = &lanes[started];
+
+		*lane = (struct lane){ .pass = pass, .next_slot = &next_slot };
+		lane->buffer = pass->buffers + started * VM_SLOT_SIZE;
+		err = vm_thread_start(&lane->thread, "raw-io", run_lane, lane);
+		if (err)
+			break;
+	}
+	for (unsigned int i = 0; i < started; i++) {
+		pthread_join(lanes[i].thread, NULL);
+		code = code ? code : lanes[i].code;
+	}
+	if (!code && pass->write && !is_direct(pass) && fdatasync(pass->fd))
+		code = errno;
+	*rate = disk_rate(pass, start);
+	return code ? vm_fail(code, "raw I/O on the spill file failed: %s", strerror(code)) : err;
+}
+
+/* fio may print warnings before its report. */
+static json_t *read_report(FILE *output)
+{
+	char *text = NULL, *start = NULL;
+	size_t room = 0;
+	json_t *report;
+
+	if (getdelim(&text, &room, '\0', output) > 0)
+		start = strchr(text, '{');
+	report = start ? json_loads(start, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
+	free(text);
+	return report;
+}
+
+/* *@report is null unless fio succeeded and printed JSON. */
+static int run_fio(char *const argv[], json_t **report)
+{
+	posix_spawn_file_actions_t actions;
+	int ends[2], code, status = 0;
+	FILE *output;
+	pid_t child;
+
+	*report = NULL;
+	if (pipe2(ends, O_CLOEXEC))
+		return vm_fail(EMFILE, "cannot make a pipe for fio: raise ulimit -n");
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+	code = posix_spawnp(&child, "fio", &actions, NULL, argv, environ);
+	posix_spawn_file_actions_destroy(&actions);
+	close(ends[1]);
+	output = code ? NULL : fdopen(ends[0], "r");
+	if (output) {
+		*report = read_report(output);
+		fclose(output);
+	} else {
+		close(ends[0]);
+	}
+	if (code)
+		return vm_fail(code, "cannot run fio (%s): install it, or use --baseline raw",
+			       strerror(code));
+	waitpid(child, &status, 0);
+	if (!status)
+		return 0;
+	json_decref(*report);
+	*report = NULL;
+	return vm_fail(EIO, "fio failed: use --baseline raw");
+}
+
+bool disk_has_fio(void)
+{
+	json_t *report;
+	int err = run_fio((char *[]){ "fio", "--version", NULL }, &report);
+
+	json_decref(report);
+	return !err;
+}
+
+int disk_measure_fio(const struct disk_pass *pass, double *rate)
+{
+	char file[OPTION_MAX], size[OPTION_MAX], block[OPTION_MAX], depth[OPTION_MAX];
+	bool ring = strcmp(pass->mode.engine, "io_uring") == 0;
+	/* clang-format off */
+	char *argv[] = {
+		"fio", "--output-format=json", "--name=baseline", "--thread", "--allow_file_create=0",
+		"--fallocate=none", file, size, block, depth,
+		pass->write ? "--rw=write" : "--rw=read",
+		ring ? "--ioengine=io_uring" : "--ioengine=libaio",
+		is_direct(pass) ? "--direct=1" : "--end_fsync=1",
+		NULL,
+	};
+	/* clang-format on */
+	json_t *report;
+	int err;
+
+	snprintf(file, sizeof(file), "--filename=/proc/%d/fd/%d", getpid(), pass->fd);
+	snprintf(size, sizeof(size), "--size=%" PRIu64, pass->slots * VM_SLOT_SIZE);
+	snprintf(block, sizeof(block), "--bs=%zu", VM_SLOT_SIZE);
+	snprintf(depth, sizeof(depth), "--iodepth=%u", pass->depth);
+	err = run_fio(argv, &report);
+	if (err)
+		return err;
+	if (json_unpack(report, "{s[{s{sF}}]}", "jobs", pass->write ? "write" : "read", "bw_bytes",
+			rate))
+		err = vm_fail(EIO, "fio's report gives no rate: use fio 3, or --baseline raw");
+	else
+		*rate /= 1e9;
+	json_decref(report);
+	return err;
+}
