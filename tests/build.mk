@@ -25,7 +25,9 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/%.c.o $(LIBVMEM) $(TEST_SUPPORT) $(INTERNAL
 $(BUILD)/tests/tools/%: $(BUILD)/obj/tests/tools/%.c.o $(TOOL_PARTS) $(TEST_SUPPORT) $(LIBVMEM) \
 		$(INTERNAL)
 	@mkdir -p $(@D)
-	$(CC) $(LINK) -Wl,-rpath,'$$ORIGIN/../../lib' $^ -lcmocka $(TOOL_LIBS) -o $@
+	$(CC) $(LINK) -Wl,-rpath,'$$ORIGIN/../../lib' $^ $(WRAP) -lcmocka $(TOOL_LIBS) -o $@
+
+$(BUILD)/tests/tools/test_mismatch: private WRAP = -Wl,--wrap=vmem_kv_append
 
 # TESTS='cli test_spill' picks the tests whose path holds one of the words.
 picked = $(foreach test,$(1),$(if $(TESTS),$(if $(strip \
@@ -36,7 +38,7 @@ PICKED_TESTS = $(call picked,$(call test_sources,sh) $(TEST_PROGRAMS))
 .PHONY: test test-gpu test-programs
 
 # A program that a test script needs is added to this target.
-test-programs: all $(call picked,$(TEST_PROGRAMS))
+test-programs: all $(BUILD)/tests/cli/without_io_uring $(call picked,$(TEST_PROGRAMS))
 
 test:
 	@$(INSTALL_NEEDED) build test
