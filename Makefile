@@ -38,7 +38,7 @@ LIB_OBJECTS := $(call objects,$(foreach part,base driver tier policy pager kv,li
 LIB_LIBS := -luring -lnuma -lxxhash -ldl -lm
 SIM_OBJECTS := $(call objects,lib/sim/*.c)
 
-include tools/setup/build.mk
+include tools/setup/build.mk tools/setup/lint.mk
 -include kernels/build.mk lib/sim/build.mk tools/build.mk tests/build.mk kmod/build.mk
 
 all: $(LIBVMEM)

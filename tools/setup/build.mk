@@ -17,3 +17,30 @@ need-gpu: $(FIND_GPU)
 		'`make test` runs on the simulator.' >&2; exit 1; }
 	@[ -n '$(NVCC)' ] || { echo 'The GPU kernels need nvcc: install the CUDA toolkit,' \
 		'or set NVCC to its path.' >&2; exit 1; }
+
+# Shell that builds for the GPU if there is one, else for the simulator, and sets VMEM_SIM to match.
+define BUILD_FOR_THIS_MACHINE
+$(MAKE) $(QUIETLY) $(FIND_GPU) || exit; \
+if ! gpu=$$($(FIND_GPU) 2>/dev/null); then \
+	echo 'There is no GPU here, so this runs on the simulator.'; nvcc=; export VMEM_SIM=1; \
+elif [ -z '$(NVCC)' ]; then \
+	echo "$$gpu needs nvcc for its kernels, and there is none, so this runs on the simulator."; \
+	nvcc=; export VMEM_SIM=1; \
+else \
+	echo "This runs on the GPU: $$gpu."; nvcc='$(NVCC)'; export VMEM_SIM=0; \
+fi; \
+echo 'Building...'; $(MAKE) $(QUIETLY) NVCC="$$nvcc" all || exit
+endef
+
+BENCHES ?= attention paging growth disk
+
+.PHONY: demo bench
+
+demo:
+	@$(INSTALL_NEEDED) build
+	+@$(BUILD_FOR_THIS_MACHINE); tools/setup/demo.sh $(VMEM) $(BUILD)/demo.csv
+
+bench:
+	@$(INSTALL_NEEDED) build bench
+	+@$(BUILD_FOR_THIS_MACHINE); status=0; \
+	for name in $(BENCHES); do echo; $(VMEM) bench $$name || status=1; done; exit $$status

@@ -8,6 +8,7 @@ set -eu
 # from another source or another distribution counts.
 table() {
 	cat <<-EOF
+		build    make              program make
 		build    gcc               program ${CC:-cc}
 		build    g++               program ${CXX:-g++}
 		build    libc6-dev         header  stdio.h

@@ -1,0 +1,56 @@
+# SPDX-License-Identifier: MIT
+# make lint. The kernel's own tools check kmod/ and tests/selftests/; contract.c is kept verbatim.
+
+CLANG_FORMAT ?= clang-format
+CLANG_TIDY ?= clang-tidy
+VENV := $(BUILD)/venv
+
+files_like = $(filter-out kmod/% tests/selftests/% tests/sim/contract.c,$(call all_files_like,$(1)))
+all_files_like = $(filter $(1),$(PROJECT_FILES))
+PROJECT_FILES := $(shell find $(wildcard kernels kmod lib tests tools) -type f)
+
+FORMATTED := $(call files_like,%.c %.h %.cpp %.cu %.cuh)
+TIDIED := $(patsubst %,$(BUILD)/tidy/%.ok,$(call files_like,%.c %.cpp))
+SHELL_FILES := .ci/run $(call all_files_like,%.sh)
+PYTHON_FILES := $(call all_files_like,%.py)
+LINTS := lint-format lint-shell $(if $(PYTHON_FILES),lint-python) lint-warnings lint-tidy
+
+.PHONY: lint format $(LINTS)
+
+lint:
+	@CLANG_FORMAT='$(CLANG_FORMAT)' CLANG_TIDY='$(CLANG_TIDY)' \
+		$(INSTALL_NEEDED) build test lint $(if $(PYTHON_FILES),python)
+	@$(MAKE) $(QUIETLY) --keep-going --output-sync=target $(LINTS)
+	@echo 'Lint is clean.'
+
+format:
+	$(CLANG_FORMAT) -i $(FORMATTED)
+
+lint-format:
+	$(CLANG_FORMAT) --dry-run --Werror $(FORMATTED)
+
+lint-shell:
+	shellcheck --external-sources $(SHELL_FILES)
+
+# Apart from the usual build, whose objects may have been compiled with warnings.
+lint-warnings:
+	$(MAKE) BUILD=$(BUILD)/werror WERROR=1 NVCC= TESTS= test-programs
+
+lint-tidy: $(TIDIED)
+
+# clang-tidy counts the warnings that it hides in system headers, so it is heard only on failure.
+$(BUILD)/tidy/%.ok: % .clang-tidy $(call all_files_like,%.h %.cu %.cuh)
+	@mkdir -p $(@D)
+	$(CLANG_TIDY) --quiet $< -- $(if $(filter %.c,$<),-std=gnu11,-std=gnu++17 -fno-exceptions) \
+		$(INCLUDES) $(CPPFLAGS) >$@ 2>&1 || { grep -v ' generated\.$$' $@; exit 1; }
+
+$(VENV)/ready: tools/setup/lint-requirements.txt
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
+	touch $@
+
+lint-python: $(VENV)/ready
+	$(VENV)/bin/ruff check --quiet --cache-dir $(BUILD)/ruff $(PYTHON_FILES)
+	$(VENV)/bin/ruff format --quiet --diff --cache-dir $(BUILD)/ruff $(PYTHON_FILES)
+	$(VENV)/bin/mypy --no-error-summary --disallow-untyped-defs --ignore-missing-imports \
+		--cache-dir $(BUILD)/mypy $(PYTHON_FILES)
