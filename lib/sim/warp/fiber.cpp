@@ -3,6 +3,7 @@
 #undef _FORTIFY_SOURCE /* its longjmp() refuses to change stacks */
 #include "sim/warp/fiber.h"
 
+#include <setjmp.h>
 #include <stdint.h>
 #include <sys/mman.h>
 #include <ucontext.h>
@@ -55,13 +56,18 @@ SWITCHING static inline void arrive(void *fake_stack)
 }
 #endif
 
+static char *stack_of(const fiber *self)
+{
+	return static_cast<char *>(const_cast<void *>(self->stack));
+}
+
 SWITCHING static void start(fiber *self)
 {
 	arrive(nullptr);
 	self->entry(self);
 }
 
-#ifdef SIM_PORTABLE_FIBERS
+#if defined(SIM_PORTABLE_FIBERS) || !defined(__x86_64__)
 
 static thread_local fiber *starting;
 
@@ -70,37 +76,36 @@ SWITCHING static void start_portably()
 	start(starting);
 }
 
-/* Here `stack_pointer` is the context of a fiber that has yet to run. */
-static void prepare(fiber *self, char *top)
+/* A fiber that has yet to run has nothing saved, and its context lies just above its stack. */
+static ucontext_t *first_context(const fiber *self)
 {
-	auto *context = reinterpret_cast<ucontext_t *>(top) - 1;
+	return reinterpret_cast<ucontext_t *>(stack_of(self) + self->stack_bytes);
+}
 
-	getcontext(context);
-	context->uc_link = nullptr;
-	context->uc_stack.ss_sp = const_cast<void *>(self->stack);
-	context->uc_stack.ss_size =
-		reinterpret_cast<char *>(context) - static_cast<const char *>(self->stack);
-	makecontext(context, start_portably, 0);
-	self->stack_pointer = context;
+static void prepare(fiber *self)
+{
+	self->stack_bytes -= sizeof(ucontext_t) + -sizeof(ucontext_t) % 64;
+	getcontext(first_context(self));
+	first_context(self)->uc_stack.ss_sp = stack_of(self);
+	first_context(self)->uc_stack.ss_size = self->stack_bytes;
+	makecontext(first_context(self), start_portably, 0);
 }
 
 SWITCHING void fiber_switch(fiber *from, fiber *to)
 {
 	void *fake_stack = nullptr;
+	jmp_buf registers;
 
-	if (_setjmp(from->registers)) {
+	from->saved = &registers;
+	if (_setjmp(registers)) {
 		arrive(fake_stack);
 		return;
 	}
-
-	auto *context = static_cast<ucontext_t *>(to->stack_pointer);
-
-	to->stack_pointer = nullptr;
 	starting = to;
 	announce(from, to, &fake_stack);
-	if (context)
-		setcontext(context);
-	_longjmp(to->registers, 1);
+	if (!to->saved)
+		setcontext(first_context(to));
+	_longjmp(*static_cast<jmp_buf *>(to->saved), 1);
 }
 
 #else
@@ -120,12 +125,12 @@ __asm__(".pushsection .text\n"
 	".popsection\n");
 
 /* Six registers of zeros, a return into start(), and a null return address for start() itself. */
-static void prepare(fiber *self, char *top)
+static void prepare(fiber *self)
 {
-	auto *frame = reinterpret_cast<uintptr_t *>(top) - 8;
+	auto *frame = reinterpret_cast<uintptr_t *>(stack_of(self) + self->stack_bytes) - 8;
 
 	frame[6] = reinterpret_cast<uintptr_t>(start);
-	self->stack_pointer = frame;
+	self->saved = frame;
 }
 
 SWITCHING void fiber_switch(fiber *from, fiber *to)
@@ -133,7 +138,7 @@ SWITCHING void fiber_switch(fiber *from, fiber *to)
 	void *fake_stack = nullptr;
 
 	announce(from, to, &fake_stack);
-	sim_swap_stacks(to, &from->stack_pointer, to->stack_pointer);
+	sim_swap_stacks(to, &from->saved, to->saved);
 	arrive(fake_stack);
 }
 
@@ -155,8 +160,8 @@ bool fiber_create(fiber *self, void (*entry)(fiber *self), unsigned int index)
 
 	self->entry = entry;
 	self->stack = stack;
-	self->stack_bytes = STACK_BYTES;
-	prepare(self, stack + STACK_BYTES - index % 32 * 640);
+	self->stack_bytes = STACK_BYTES - index % 32 * 640;
+	prepare(self);
 #ifdef WITH_TSAN
 	self->tsan = __tsan_create_fiber(0);
 #endif
@@ -165,7 +170,7 @@ bool fiber_create(fiber *self, void (*entry)(fiber *self), unsigned int index)
 
 void fiber_destroy(fiber *self)
 {
-	char *stack = static_cast<char *>(const_cast<void *>(self->stack));
+	char *stack = stack_of(self);
 
 #ifdef WITH_ASAN
 	__asan_unpoison_memory_region(stack, STACK_BYTES);

@@ -3,25 +3,17 @@
 #ifndef VM_SIM_WARP_FIBER_H
 #define VM_SIM_WARP_FIBER_H
 
-#include <setjmp.h>
 #include <stddef.h>
-
-#if !defined(__x86_64__) && !defined(SIM_PORTABLE_FIBERS)
-#define SIM_PORTABLE_FIBERS
-#endif
 
 namespace sim
 {
 
 struct fiber {
-	void *stack_pointer;
+	void *saved;                /* its registers, which are on its own stack */
 	void (*entry)(fiber *self); /* never returns */
 	const void *stack;
 	size_t stack_bytes;
 	void *tsan;
-#ifdef SIM_PORTABLE_FIBERS
-	jmp_buf registers;
-#endif
 };
 
 /* @index staggers the stacks, which would otherwise compete for the same lines of the cache. */
