@@ -18,11 +18,20 @@ struct stream streams[6];
 struct stream *const s1 = &streams[0], *const s2 = &streams[1], *const s3 = &streams[2];
 unsigned int region_flags;
 
+/* The limits, the directory and the engine, as the user or an earlier test left them. */
+static void forget_settings(void)
+{
+	for (int id = VM_SET_DEVICE_LIMIT; id <= VM_SET_IO_ENGINE; id++)
+		unsetenv(vm_settings[id].variable);
+}
+
 int pager_setup(void **state)
 {
 	alarm(WATCHDOG_SECONDS);
 	region_flags = (uintptr_t)*state;
 	setenv("VMEM_VALIDATE", "1", 1);
+	test_directory();
+	forget_settings();
 	for (size_t i = 0; i < ARRAY_SIZE(streams); i++)
 		stream_create(&streams[i]);
 	if (sim) {
@@ -35,8 +44,6 @@ int pager_setup(void **state)
 int pager_teardown(void **state)
 {
 	open_gate();
-	for (int id = VM_SET_DEVICE_LIMIT; id <= VM_SET_IO_ENGINE; id++)
-		unsetenv(vm_settings[id].variable);
 	if (sim)
 		sim->set_delays(0, 0);
 	close_pager();
@@ -64,10 +71,14 @@ void check_result(int result, int expected, const char *words, const char *file,
 
 const char *test_directory(void)
 {
+	const char *chosen = vm_setting_text(VM_SET_SPILL_DIR);
 	static char directory[PATH_MAX];
 
-	assert_non_null(realpath("/proc/self/exe", directory));
-	*strrchr(directory, '/') = '\0';
+	if (*directory)
+		return directory;
+	assert_non_null(realpath(chosen ? chosen : "/proc/self/exe", directory));
+	if (!chosen)
+		*strrchr(directory, '/') = '\0';
 	return directory;
 }
 

@@ -43,7 +43,7 @@ void apply_test_filter(void);
 #define assert_fails(call, code, words) check_result(call, -(code), words, __FILE__, __LINE__)
 void check_result(int result, int expected, const char *words, const char *file, int line);
 
-/* A directory on the disk that holds the build. */
+/* Where spill files go: VMEM_SPILL_DIR as it was at first, else the test program's directory. */
 const char *test_directory(void);
 
 /* Limits are in pages; a disk limit of 0 means no disk tier. */
