@@ -170,7 +170,7 @@ static bool make_lanes(engine *e)
 		fresh->engine = e;
 		fresh->warp = &e->warps[e->lanes_made / WARP_LANES];
 		fresh->index = e->lanes_made;
-		if (!fiber_create(&fresh->context, run_lane, fresh->index))
+		if (!fiber_create(&fresh->context, run_lane, &e->lanes[0].context, fresh->index))
 			return false;
 	}
 	return true;

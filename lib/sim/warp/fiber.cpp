@@ -15,13 +15,15 @@
 #include <sanitizer/asan_interface.h>
 #define WITH_ASAN
 #endif
-#if defined(__SANITIZE_THREAD__) || __has_feature(thread_sanitizer)
+#ifdef SIM_TSAN
 #include <sanitizer/tsan_interface.h>
-#define WITH_TSAN
+#endif
+#if !defined(SIM_PORTABLE_FIBERS) && !defined(__x86_64__)
+#define SIM_PORTABLE_FIBERS
 #endif
 
-/* TSan keeps a call stack per fiber, which a call that returns in another one would unbalance. */
-#define SWITCHING __attribute__((no_sanitize("thread", "address")))
+/* Its frame is on the real stack, whatever ASan does with the others. */
+#define SWITCHING __attribute__((no_sanitize("address")))
 
 namespace sim
 {
@@ -39,8 +41,9 @@ SWITCHING static inline void announce(fiber *from, fiber *to, void **fake_stack)
 	previous = from;
 	__sanitizer_start_switch_fiber(fake_stack, to->stack, to->stack_bytes);
 #endif
-#ifdef WITH_TSAN
-	__tsan_switch_to_fiber(to->tsan, 0);
+#ifdef SIM_TSAN
+	if (to->tsan != from->tsan)
+		__tsan_switch_to_fiber(to->tsan, 0);
 #endif
 }
 
@@ -67,7 +70,7 @@ SWITCHING static void start(fiber *self)
 	self->entry(self);
 }
 
-#if defined(SIM_PORTABLE_FIBERS) || !defined(__x86_64__)
+#ifdef SIM_PORTABLE_FIBERS
 
 static thread_local fiber *starting;
 
@@ -144,7 +147,19 @@ SWITCHING void fiber_switch(fiber *from, fiber *to)
 
 #endif
 
-bool fiber_create(fiber *self, void (*entry)(fiber *self), unsigned int index)
+#ifdef SIM_TSAN
+/* Siblings are one fiber to TSan, which is quicker, except where it must follow their longjmp(). */
+static void introduce(fiber *self, const fiber *eldest)
+{
+#ifdef SIM_PORTABLE_FIBERS
+	eldest = self;
+#endif
+	self->owns_tsan = eldest == self;
+	self->tsan = self->owns_tsan ? __tsan_create_fiber(0) : eldest->tsan;
+}
+#endif
+
+bool fiber_create(fiber *self, void (*entry)(fiber *self), const fiber *eldest, unsigned int index)
 {
 	void *memory = mmap(nullptr, GUARD_BYTES + STACK_BYTES, PROT_READ | PROT_WRITE,
 			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
@@ -162,8 +177,8 @@ bool fiber_create(fiber *self, void (*entry)(fiber *self), unsigned int index)
 	self->stack = stack;
 	self->stack_bytes = STACK_BYTES - index % 32 * 640;
 	prepare(self);
-#ifdef WITH_TSAN
-	self->tsan = __tsan_create_fiber(0);
+#ifdef SIM_TSAN
+	introduce(self, eldest);
 #endif
 	return true;
 }
@@ -175,15 +190,16 @@ void fiber_destroy(fiber *self)
 #ifdef WITH_ASAN
 	__asan_unpoison_memory_region(stack, STACK_BYTES);
 #endif
-#ifdef WITH_TSAN
-	__tsan_destroy_fiber(self->tsan);
+#ifdef SIM_TSAN
+	if (self->owns_tsan)
+		__tsan_destroy_fiber(self->tsan);
 #endif
 	munmap(stack - GUARD_BYTES, GUARD_BYTES + STACK_BYTES);
 }
 
 void fiber_adopt(fiber *self)
 {
-#ifdef WITH_TSAN
+#ifdef SIM_TSAN
 	self->tsan = __tsan_get_current_fiber();
 #endif
 }

@@ -14,10 +14,14 @@ struct fiber {
 	const void *stack;
 	size_t stack_bytes;
 	void *tsan;
+	bool owns_tsan;
 };
 
-/* @index staggers the stacks, which would otherwise compete for the same lines of the cache. */
-bool fiber_create(fiber *self, void (*entry)(fiber *self), unsigned int index);
+/*
+ * Makes number @index of the fibers that take turns with @eldest, which is number 0. Their stacks
+ * are staggered, or they would compete for the same lines of the cache.
+ */
+bool fiber_create(fiber *self, void (*entry)(fiber *self), const fiber *eldest, unsigned int index);
 void fiber_destroy(fiber *self);
 
 /* Makes @self stand for whatever is running now, so that fibers can switch back to it. */

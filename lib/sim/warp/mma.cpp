@@ -4,7 +4,7 @@
 #include "sim/warp/halves.h"
 
 /* Fixed arrays of the engine's own, in the simulator's hottest loop. */
-#define UNCHECKED __attribute__((no_sanitize("address", "thread", "undefined")))
+#define UNCHECKED __attribute__((no_sanitize("address", "undefined")))
 
 namespace sim
 {

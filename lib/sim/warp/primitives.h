@@ -18,6 +18,14 @@
 		max_threads);                                                                   \
 	static void name(const type &p)
 
+#ifdef SIM_TSAN
+extern "C" void __tsan_read_range(const void *address, size_t size);
+extern "C" void __tsan_write_range(const void *address, size_t size);
+#define TELL_TSAN(access, address, size) __tsan_##access##_range(address, size)
+#else
+#define TELL_TSAN(access, address, size) static_cast<void>(0)
+#endif
+
 namespace sim
 {
 
@@ -43,18 +51,24 @@ DEVICE const char *readable(uint64_t address, size_t size, bool counts = true)
 {
 	engine *e = current->engine;
 	const sim_window &range = window_of(e, address, size);
+	const char *shadow = range.shadow + (address - range.start);
 
-	e->read[range.on_host] += counts ? size : 0;
-	return range.shadow + (address - range.start);
+	if (counts) {
+		e->read[range.on_host] += size;
+		TELL_TSAN(read, shadow, size);
+	}
+	return shadow;
 }
 
 DEVICE char *writable(uint64_t address, size_t size)
 {
 	const sim_window &range = window_of(current->engine, address, size);
+	char *shadow = range.shadow + (address - range.start);
 
 	if (!range.writable)
 		fault(CUDA_ERROR_ILLEGAL_ADDRESS);
-	return range.shadow + (address - range.start);
+	TELL_TSAN(write, shadow, size);
+	return shadow;
 }
 
 DEVICE char *in_shared(uint32_t offset, size_t size)
