@@ -6,9 +6,12 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <glob.h>
+#include <inttypes.h>
 #include <liburing.h>
+#include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -16,6 +19,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -81,6 +85,12 @@ int refuse_syscall(long number, int code)
 	return refuse_if(number, 0, 0, 0, code);
 }
 
+bool can_refuse(void)
+{
+	/* With no program to load, a kernel that has filters gets as far as EFAULT. */
+	return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, NULL) < 0 && errno == EFAULT;
+}
+
 int refuse_io_uring(void)
 {
 	int err = refuse_syscall(SYS_io_uring_setup, EPERM);
@@ -111,6 +121,58 @@ bool io_uring_works(void)
 	works = io_uring_submit_and_wait(&ring, 1) == 1;
 	io_uring_queue_exit(&ring);
 	return works;
+}
+
+static bool write_own(const char *path, const char *text)
+{
+	FILE *file = fopen(path, "we");
+
+	if (!file)
+		return false;
+	fputs(text, file);
+	return fclose(file) == 0;
+}
+
+/* Root needs no user namespace. */
+static bool own_mounts(void)
+{
+	char users[32], groups[32];
+
+	snprintf(users, sizeof(users), "0 %u 1", geteuid());
+	snprintf(groups, sizeof(groups), "0 %u 1", getegid());
+	return unshare(CLONE_NEWNS) == 0 ||
+	       (unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0 &&
+		write_own("/proc/self/setgroups", "deny") &&
+		write_own("/proc/self/uid_map", users) && write_own("/proc/self/gid_map", groups));
+}
+
+int mount_small_disk(const char *dir, uint64_t size)
+{
+	char options[32];
+
+	snprintf(options, sizeof(options), "size=%" PRIu64, size);
+	if (!own_mounts() || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
+	    mount("small", dir, "tmpfs", 0, options))
+		return -errno;
+	return 0;
+}
+
+bool can_mount(const char *dir)
+{
+	pid_t child = fork();
+	int status;
+
+	if (!child)
+		_exit(mount_small_disk(dir, MIB) != 0);
+	return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+}
+
+void drop_capabilities(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+	assert_int_equal(syscall(SYS_capset, &header, none), 0);
 }
 
 uint64_t set_soft_limit(int resource, uint64_t value)

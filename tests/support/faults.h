@@ -20,9 +20,20 @@ int refuse_syscall(long number, int code);
 int refuse_io_uring(void); /* as Docker does */
 int refuse_o_direct(void);
 int refuse_o_tmpfile(void);
+bool can_refuse(void);
 
 /* Whether this process can make a ring and enter it. */
 bool io_uring_works(void);
+
+/*
+ * Covers @dir with a filesystem (a tmpfs) that is full at @size, for this process alone: use
+ * run_in_child(). Returns 0 or a negative errno; skip the test unless can_mount().
+ */
+int mount_small_disk(const char *dir, uint64_t size);
+bool can_mount(const char *dir);
+
+/* Makes limits and file modes bind root too, for good: use run_in_child(). */
+void drop_capabilities(void);
 
 /* Sets a soft RLIMIT_*, and returns the one before. */
 uint64_t set_soft_limit(int resource, uint64_t value);
