@@ -16,7 +16,7 @@ struct vm_spill;
 
 struct vm_spill_config {
 	const char *dir;
-	uint64_t limit; /* bytes; the file's blocks never pass it */
+	uint64_t limit; /* bytes; the file's size and its data blocks never pass it */
 	enum vm_io_engine engine;
 	unsigned int depth; /* 0 means VM_SPILL_DEPTH */
 };
