@@ -247,6 +247,11 @@ CUresult sim_StreamBeginCapture(CUstream handle, CUstreamCaptureMode mode)
 	return CUDA_SUCCESS;
 }
 
+CUresult sim_StreamBeginCapture_v1(CUstream handle)
+{
+	return sim_StreamBeginCapture(handle, CU_STREAM_CAPTURE_MODE_GLOBAL);
+}
+
 static CUresult check_complete(const struct sim_capture *capture)
 {
 	if (capture->mode != CU_STREAM_CAPTURE_MODE_RELAXED && capture->thread != sim_thread.id)

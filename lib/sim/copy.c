@@ -156,7 +156,7 @@ static struct sim_op *prepare(struct transfer transfer, bool stage)
 
 	if (!op)
 		return NULL;
-	payload = op->payload;
+	payload = (struct transfer *)op->payload;
 	*payload = transfer;
 	if (stage) {
 		payload->from.end = END_STAGED;

@@ -111,6 +111,7 @@
 	\
 	X(StreamIsCapturing, , 10000, PTSZ, INIT, (CUstream, CUstreamCaptureStatus *)) \
 	X(StreamBeginCapture, _v2, 10010, PTSZ, INIT, (CUstream, CUstreamCaptureMode)) \
+	V(StreamBeginCapture, , 10000, PTSZ, INIT, (CUstream), StreamBeginCapture_v1) \
 	X(StreamEndCapture, , 10000, PTSZ, INIT, (CUstream, CUgraph *)) \
 	X(ThreadExchangeStreamCaptureMode, , 10010, PLAIN, INIT, (CUstreamCaptureMode *)) \
 	X(GraphInstantiateWithFlags, , 11040, PLAIN, CONTEXT, \

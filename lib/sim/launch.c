@@ -217,13 +217,16 @@ static CUresult run_kernel(struct sim_device *device, void *payload)
 	return result;
 }
 
-static bool is_valid_shape(const unsigned int grid[3], const unsigned int block[3])
+static bool is_valid_shape(const struct sim_launch *launch)
 {
+	const unsigned int *grid = launch->grid, *block = launch->block;
+
 	for (int i = 0; i < 3; i++)
 		if (!grid[i] || grid[i] > (i ? MAX_GRID_YZ : INT32_MAX) || !block[i] ||
 		    block[i] > MAX_BLOCK_THREADS)
 			return false;
-	return block[2] <= MAX_BLOCK_Z && block[0] * block[1] * block[2] <= MAX_BLOCK_THREADS;
+	return block[2] <= MAX_BLOCK_Z &&
+	       block[0] * block[1] * block[2] <= launch->kernel->max_threads;
 }
 
 CUresult sim_LaunchKernel(CUfunction handle, unsigned int grid_x, unsigned int grid_y,
@@ -251,13 +254,13 @@ CUresult sim_LaunchKernel(CUfunction handle, unsigned int grid_x, unsigned int g
 	if (extra)
 		return CUDA_ERROR_NOT_SUPPORTED;
 	launch.kernel = kernel = function->kernel;
-	if (!is_valid_shape(launch.grid, launch.block) || shared > function->max_shared ||
+	if (!is_valid_shape(&launch) || shared > function->max_shared ||
 	    (kernel->param_count && !params))
 		return CUDA_ERROR_INVALID_VALUE;
 	op = sim_op_new(run_kernel, sizeof(*queued) + param_offset(kernel, kernel->param_count));
 	if (!op)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	queued = op->payload;
+	queued = (struct queued_kernel *)op->payload;
 	queued->launch = launch;
 	for (unsigned int i = 0; i < kernel->param_count; i++)
 		memcpy(queued->params + param_offset(kernel, i), params[i], kernel->param_sizes[i]);

@@ -13,42 +13,39 @@
 /* The kernel cannot time a shorter sleep, so shorter delays are saved up. */
 #define SHORTEST_SLEEP_US 50
 
+/* Room for a launch with 4 KiB of parameters. */
+#define POOLED_PAYLOAD 4352
+
 static uint64_t delay_seed;
 static uint32_t delay_max_us = 20;
 
 /* A pool, so that queueing does not grow the heap, which takes a system call. */
-static struct pooled_op {
-	struct sim_op op;
-	_Alignas(16) char payload[384];
-} pool[4096];
-
+static _Alignas(struct sim_op) char pool[2048][sizeof(struct sim_op) + POOLED_PAYLOAD];
 static size_t pool_used;
 static struct sim_op *pool_free;
 
-static struct pooled_op *take_op(size_t size)
+static struct sim_op *take_op(size_t size)
 {
 	struct sim_op *op = pool_free;
 
-	if (SIM_POOLS && size <= sizeof(pool->payload)) {
+	if (SIM_POOLS && size <= POOLED_PAYLOAD) {
 		if (op) {
 			pool_free = op->next;
-			return (struct pooled_op *)op;
+			return op;
 		}
 		if (pool_used < ARRAY_SIZE(pool))
-			return &pool[pool_used++];
+			return (struct sim_op *)pool[pool_used++];
 	}
-	return malloc(vm_max(sizeof(*pool), offsetof(struct pooled_op, payload) + size));
+	return size < SIZE_MAX / 2 ? malloc(sizeof(*op) + size) : NULL;
 }
 
 struct sim_op *sim_op_new(sim_work *work, size_t size)
 {
-	struct pooled_op *room = take_op(size);
+	struct sim_op *op = take_op(size);
 
-	if (!room)
-		return NULL;
-	room->op =
-		(struct sim_op){ .refs = 1, .work = work, .size = size, .payload = room->payload };
-	return &room->op;
+	if (op)
+		*op = (struct sim_op){ .refs = 1, .work = work, .size = size };
+	return op;
 }
 
 void sim_op_put(struct sim_op *op)

@@ -21,7 +21,8 @@ struct sim_op {
 	uint64_t done_ns;
 	sim_work *work; /* NULL for a wait or a record */
 	size_t size;
-	void *payload; /* holds no pointer into itself, so that a graph can copy it */
+	/* It holds no pointer into itself, so that a graph can copy it. */
+	_Alignas(16) char payload[];
 };
 
 enum sim_rest {

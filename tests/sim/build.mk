@@ -1,0 +1,18 @@
+# SPDX-License-Identifier: MIT
+# The simulator's tests link it, and call it by the driver's own names.
+
+export CUDA_INCLUDE
+
+# contract.c is kept exactly as it ran on a GPU, so its warnings are not heard.
+$(BUILD)/tests/sim/contract: tests/sim/contract.c tests/sim/standin/cuda.h $(LIBSIM)
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 -w $(INCLUDES) -Itests/sim/standin $(CFLAGS) $(LINK) $< $(LIBSIM) -o $@
+
+$(BUILD)/tests/sim/test_contract test-programs: | $(BUILD)/tests/sim/contract
+
+# An RPATH, unlike a RUNPATH, wins over a real driver in LD_LIBRARY_PATH.
+$(BUILD)/tests/sim/test_%: $(BUILD)/obj/tests/sim/test_%.c.o $(BUILD)/obj/tests/sim/fixture.c.o \
+		$(BUILD)/obj/support.a $(SIM_BASE) $(LIBSIM)
+	@mkdir -p $(@D)
+	$(CC) $(LINK) -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../../lib/vmem/sim' $^ $(TEST_LIBS) \
+		-o $@
