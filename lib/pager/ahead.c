@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: MIT
+/* Work that nobody waits for yet: pages come in before their leases, and go out before need. */
+#include "pager/mover.h"
+
+#define WRITE_BACK_BYTES (128 * MIB)
+#define READ_AHEAD_LOOKS 1024 /* pages, each round */
+
+bool vm_ahead_wanted(const struct vmem *vm)
+{
+	return !vm_list_empty(&vm->hints) || vm->clock < vm->pressure_until ||
+	       (vm->tally[VM_EVICTED] && vm_history_confident(vm->history)) ||
+	       vm_fences_crowded(&vm->fences);
+}
+
+/* Moves @forecast to the next prediction that names a page worth having, and gives that page. */
+static struct vm_page *predicted_page(struct vmem *vm, struct vm_forecast *forecast, size_t *looks)
+{
+	uint64_t address;
+
+	for (; *looks && vm_history_predict(vm->history, forecast, &address);
+	     forecast->position++) {
+		struct vm_region *region = vm_region_at(vm, address);
+		struct vm_page *page =
+			region ? region->pages[vm_region_index(vm, region, address)] : NULL;
+
+		--*looks;
+		if (page && page->written && !page->parked)
+			return page;
+	}
+	return NULL;
+}
+
+static int follow_hint(struct vmem *vm)
+{
+	struct vm_page *page = container_of(vm->hints.next, struct vm_page, queue);
+	int step = VM_DONE;
+
+	if (page->hint_expiry >= vm->clock) {
+		/* First, so that the page is never its own victim. */
+		if (page->frame)
+			vm_level_hint(&vm->device_level, &page->on_device, page->hint_expiry);
+		step = vm_load(vm, page, VM_HINTED);
+	}
+	if (step <= VM_DONE && page->hinted)
+		vm_page_unqueue(vm, page);
+	return step == VM_DONE ? VM_MOVED : step;
+}
+
+static int follow_prediction(struct vmem *vm)
+{
+	size_t looks = READ_AHEAD_LOOKS;
+	struct vm_page *page;
+
+	while ((page = predicted_page(vm, &vm->forecast, &looks))) {
+		/* A lease that is waiting for the page sees to it, and may not need its bytes. */
+		int step = page->pins ? VM_DONE : vm_load(vm, page, VM_PREDICTED);
+
+		if (step != VM_DONE)
+			return step;
+		vm_level_predict(&vm->device_level, &page->on_device, vm->forecast.due);
+		vm->forecast.position++;
+	}
+	return looks ? VM_DONE : VM_MOVED;
+}
+
+int vm_prefetch_step(struct vmem *vm)
+{
+	int step = vm_list_empty(&vm->hints) ? VM_DONE : follow_hint(vm);
+
+	if (step == VM_MOVED || step < 0 || !vm->tally[VM_EVICTED])
+		return step;
+	return follow_prediction(vm);
+}
+
+/* Cleans the next victims, so that their copies out overlap the copies in before them. */
+int vm_write_back_step(struct vmem *vm)
+{
+	struct vm_entry *entry = NULL;
+	uint64_t bytes = 0;
+
+	if (vm->clock >= vm->pressure_until || vm_pool_room(&vm->device) >= vm->large_page)
+		return VM_DONE;
+	while (bytes < vm_min(WRITE_BACK_BYTES, vm->device_level.ring) &&
+	       (entry = vm_level_victim(&vm->device_level, entry, VM_TIDYING))) {
+		int step = vm_clean(vm, container_of(entry, struct vm_page, on_device), VM_TIDYING);
+
+		if (step != VM_DONE)
+			return step;
+		bytes += entry->size;
+	}
+	return VM_DONE;
+}
+
+struct window {
+	uint64_t bytes;
+	size_t looks;
+	struct vm_page *missing; /* the first that only the disk has, and that is not on its way */
+};
+
+/* Adds a page to the window of those that load next; false once the window is full. */
+static bool want(struct vmem *vm, struct window *window, struct vm_page *page)
+{
+	bool overwritten = page->pins && !page->fetchers;
+
+	if (!vm_page_evicted(page) || overwritten || (page->host && page->on_host.fixed))
+		return true;
+	if (window->bytes && window->bytes + page->size > vm->disk_window)
+		return false;
+	window->bytes += page->size;
+	page->wanted_in = vm->fences.round;
+	if (!page->host && !page->transfer && !window->missing)
+		window->missing = page;
+	return true;
+}
+
+static bool want_queue(struct vmem *vm, struct window *window, const struct vm_list *queue)
+{
+	vm_list_for_each(link, queue) {
+		if (!window->looks || !want(vm, window, container_of(link, struct vm_page, queue)))
+			return false;
+		window->looks--;
+	}
+	return true;
+}
+
+int vm_read_ahead(struct vmem *vm)
+{
+	struct window window = { .looks = READ_AHEAD_LOOKS };
+	struct vm_forecast forecast = vm->forecast;
+	struct vm_page *page;
+
+	if (!vm->tally[VM_ON_DISK_ONLY] && !vm->host_pressure)
+		return VM_DONE;
+	if (want_queue(vm, &window, &vm->demands) && want_queue(vm, &window, &vm->hints))
+		while ((page = predicted_page(vm, &forecast, &window.looks)) &&
+		       want(vm, &window, page))
+			forecast.position++;
+	return window.missing ? vm_stage(vm, window.missing, VM_TIDYING) : VM_DONE;
+}
+
+/* Writes RAM's next victims, so that the disk's queue is deep and their frames can be had at once.
+ */
+int vm_write_behind(struct vmem *vm)
+{
+	struct vm_entry *entry = NULL;
+	uint64_t bytes = vm_pool_room(&vm->host);
+
+	if (bytes >= vm->disk_window)
+		vm->host_pressure = false;
+	if (!vm->host_pressure || vm->disk.shortage.error.code)
+		return VM_DONE;
+	while (bytes < vm->disk_window &&
+	       (entry = vm_level_victim(&vm->host_level, entry, VM_TIDYING))) {
+		struct vm_page *page = container_of(entry, struct vm_page, on_host);
+
+		if (vm_page_about_to_load(vm, page))
+			continue;
+		if (!page->slots && !page->transfer)
+			return vm_disk_room(vm) >= page->size ? vm_transfer_write(vm, page) :
+								VM_FULL;
+		bytes += page->size;
+	}
+	return VM_DONE;
+}

@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Making room in RAM, which every page passes through on its way to or from the disk.
+ *
+ * The capacity leaves enough unused that some tier always has room for a page once the doubles are
+ * gone. Room on the disk or the device is turned into room in RAM by moving a page there.
+ */
+#include "base/size.h"
+#include "pager/mover.h"
+
+static struct vm_page *page_of(struct vm_entry *entry)
+{
+	return container_of(entry, struct vm_page, on_host);
+}
+
+static bool untouchable(const struct vmem *vm, const struct vm_page *page)
+{
+	return page->busy || page == vm->mover.serving;
+}
+
+bool vm_page_about_to_load(const struct vmem *vm, const struct vm_page *page)
+{
+	return page->wanted_in == vm->fences.round && page->content != VM_VALID;
+}
+
+/* A step that frees one disk slot or more, at no cost but a later write. */
+static int drop_disk_double(struct vmem *vm)
+{
+	if (vm_list_empty(&vm->disk_doubles))
+		return VM_FULL;
+	vm_page_drop_slots(vm, container_of(vm->disk_doubles.prev, struct vm_page, as_disk_double));
+	return VM_MOVED;
+}
+
+static bool transfers_under_way(const struct vmem *vm)
+{
+	return !vm_list_empty(&vm->disk.queued) || !vm_list_empty(&vm->disk.running);
+}
+
+static int push_out(struct vmem *vm, struct vm_page *page)
+{
+	if (page->transfer)
+		return VM_WAIT;
+	if (!page->slots)
+		return vm_disk_room(vm) >= page->size ? vm_transfer_write(vm, page) : VM_FULL;
+	vm_page_drop_host(vm, page);
+	vm_level_evicted(&vm->host_level, &page->on_host);
+	return VM_MOVED;
+}
+
+int vm_spill(struct vmem *vm, struct vm_page *page)
+{
+	int step = page->host ? push_out(vm, page) : VM_DONE;
+
+	if (step == VM_FULL)
+		step = drop_disk_double(vm);
+	return step == VM_FULL && transfers_under_way(vm) ? VM_WAIT : step;
+}
+
+/* Takes the policy's victims in turn, until those on their way to the disk make up @size. */
+static int evict_to_disk(struct vmem *vm, uint32_t size, enum vm_urgency urgency, bool any)
+{
+	struct vm_entry *entry = NULL;
+	uint64_t leaving = 0;
+
+	if (!vm->disk.spill)
+		return VM_FULL;
+	while ((entry = vm_level_victim(&vm->host_level, entry,
+					leaving || urgency != VM_DEMANDED ? VM_TIDYING :
+									    urgency))) {
+		struct vm_page *page = page_of(entry);
+		int step;
+
+		if (untouchable(vm, page) || (!any && vm_page_about_to_load(vm, page)))
+			continue;
+		/* A page that is written already need not wait for those before it. */
+		if (leaving >= size && !page->slots && !page->transfer)
+			break;
+		step = push_out(vm, page);
+		if (step == VM_FULL)
+			break;
+		if (step != VM_WAIT)
+			return step;
+		leaving += page->size;
+	}
+	return leaving ? VM_WAIT : VM_FULL;
+}
+
+static int drop_host_double(struct vmem *vm)
+{
+	/* The last to be loaded is the furthest from needing its copy again. */
+	for (struct vm_list *link = vm->host_doubles.prev; link != &vm->host_doubles;
+	     link = link->prev) {
+		struct vm_page *page = container_of(link, struct vm_page, as_host_double);
+
+		if (!untouchable(vm, page)) {
+			vm_page_drop_host(vm, page);
+			return VM_MOVED;
+		}
+	}
+	return VM_FULL;
+}
+
+int vm_host_take(struct vmem *vm, uint32_t size, enum vm_urgency urgency, struct vm_frame **frame)
+{
+	int step = vm_pool_take(vm, &vm->host, size, frame);
+
+	if (step != VM_FULL)
+		return step;
+	vm->host_pressure = true;
+	step = evict_to_disk(vm, size, urgency, false);
+	/* Tidying would only trade one double for another. */
+	if (step == VM_FULL && urgency > VM_TIDYING)
+		step = drop_host_double(vm);
+	if (step != VM_FULL || urgency < VM_DEMANDED)
+		return step;
+	step = evict_to_disk(vm, size, urgency, true);
+	if (step == VM_FULL)
+		step = drop_disk_double(vm);
+	return step == VM_FULL && transfers_under_way(vm) ? VM_WAIT : step;
+}
+
+int vm_host_unjam(struct vmem *vm)
+{
+	struct vm_entry *entry = NULL;
+
+	while ((entry = vm_level_victim(&vm->host_level, entry, VM_DEMANDED))) {
+		struct vm_page *page = page_of(entry);
+
+		if (page->content != VM_VALID && page != vm->mover.serving &&
+		    (page->frame || vm_pool_room(&vm->device) >= page->size))
+			return vm_load_frame(vm, page, VM_PREDICTED);
+	}
+	if (!vm_list_empty(&vm->hollow))
+		return vm_evict(vm, container_of(vm->hollow.next, struct vm_page, as_hollow),
+				VM_DEMANDED);
+	return vm_await_draining(vm);
+}
+
+int vm_stage(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency)
+{
+	struct vm_frame *frame;
+	int step;
+
+	if (!vm_page_evicted(page) || page->host)
+		return VM_DONE;
+	if (page->transfer)
+		return VM_WAIT;
+	step = vm_host_take(vm, page->size, urgency, &frame);
+	return step == VM_DONE ? vm_transfer_read(vm, page, frame) : step;
+}
+
+int vm_explain_full(struct vmem *vm)
+{
+	const struct vm_shortage *shortages[] = { &vm->disk.shortage, &vm->device.shortage,
+						  &vm->host.shortage };
+
+	for (size_t i = 0; i < ARRAY_SIZE(shortages); i++)
+		if (shortages[i]->error.code)
+			return vm_error_raise(&shortages[i]->error);
+	return vm_fail(ENOSPC,
+		       "no tier has room (%s stored; limits: GPU %s, RAM %s, disk %s): discard "
+		       "pages, or raise VMEM_HOST_LIMIT or VMEM_DISK_LIMIT",
+		       VM_SIZE(vm->tally[VM_WRITTEN]), VM_SIZE(vm->limits.device),
+		       VM_SIZE(vm->limits.host), VM_SIZE(vm->limits.disk));
+}

@@ -1,0 +1,262 @@
+// SPDX-License-Identifier: MIT
+/* Leases: claims on pages that are ordered against a caller's stream. */
+#include <stdlib.h>
+
+#include "pager/claim.h"
+#include "pager/mover.h"
+
+/* The latest copies of each lane that a lease's work must come after. */
+struct waits {
+	struct vm_fence *in;
+	struct vm_fence *out;
+};
+
+static int refuse_capture(struct vmem *vm, CUstream stream, const char *call)
+{
+	CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+	CUresult result = vm->gpu.cu->StreamIsCapturing(stream, &status);
+
+	if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || status != CU_STREAM_CAPTURE_STATUS_NONE)
+		return vm_fail(EINVAL,
+			       "%s: the stream is capturing, and a graph's replay would skip the "
+			       "lease: lease around each launch of the graph instead",
+			       call);
+	return vm_cuda_check(vm->gpu.cu, "cuStreamIsCapturing", result);
+}
+
+static int identify_stream(struct vmem *vm, CUstream stream, unsigned long long *id)
+{
+	CUcontext context;
+	int err = refuse_capture(vm, stream, "vmem_acquire");
+
+	if (!err)
+		err = VM_CU(vm->gpu.cu, StreamGetCtx, stream, &context);
+	if (!err && context != vm->gpu.context)
+		return vm_fail(EINVAL,
+			       "vmem_acquire: the stream is not in GPU %d's primary context",
+			       vm->gpu.ordinal);
+	return err ? err : VM_CU(vm->gpu.cu, StreamGetId, stream, id);
+}
+
+static void teach_policy(struct vmem *vm, const struct vmem_lease *lease)
+{
+	struct vm_moment now;
+
+	vm_history_begin(vm->history);
+	for (size_t i = 0; i < lease->count; i++) {
+		const struct vm_claim *claim = &lease->claims[i];
+
+		vm_history_add(vm->history, claim->fetch ? claim->page->address : 0,
+			       &claim->page->last_lease);
+		vm->clock += claim->page->size;
+	}
+	vm_history_end(vm->history);
+	now = (struct vm_moment){ vm->clock, vm->history->progress,
+				  vm->device.limit - vm->tally[VM_KEPT] };
+	vm_level_begin(&vm->device_level, &now);
+	now.capacity = vm->host.limit;
+	vm_level_begin(&vm->host_level, &now);
+	for (size_t i = 0; i < lease->count; i++) {
+		struct vm_page *page = lease->claims[i].page;
+
+		if (!page->kept)
+			vm_level_use(&vm->device_level, &page->on_device);
+		/* RAM serves what the device streams, and no other page. */
+		if (page->kept || page->on_device.fixed)
+			vm_level_dismiss(&vm->host_level, &page->on_host);
+		else
+			vm_level_use(&vm->host_level, &page->on_host);
+	}
+}
+
+static struct vm_fence *later(struct vm_fence *a, struct vm_fence *b)
+{
+	return vm_fence_covers(a, b) ? a : b;
+}
+
+/* What the stream has yet to wait for. A writer also waits for a copy that reads its page. */
+static struct waits waits_after(const struct vmem_lease *lease, const struct waits *done)
+{
+	struct waits waits = *done;
+
+	for (size_t i = 0; i < lease->count; i++) {
+		const struct vm_frame *frame = lease->claims[i].page->frame;
+
+		waits.in = later(waits.in, frame->filled);
+		if (lease->claims[i].write)
+			waits.out = later(waits.out, frame->drained);
+	}
+	return waits;
+}
+
+static int wait_on_stream(struct vmem *vm, CUstream stream, struct vm_fence **done,
+			  struct vm_fence *fence)
+{
+	int err;
+
+	vm_fence_assign(&vm->fences, done, fence);
+	pthread_mutex_unlock(&vm->lock);
+	err = VM_CU(vm->gpu.cu, StreamWaitEvent, stream, fence->event, 0);
+	pthread_mutex_lock(&vm->lock);
+	return err;
+}
+
+/* Returns with every page usable and waited for, in one hold of the lock. */
+static int order_after_copies(struct vmem *vm, struct vmem_lease *lease, bool *waited)
+{
+	struct waits done = { 0 }, waits;
+	int err;
+
+	while (!(err = vm_claims_load(vm, lease, waited))) {
+		waits = waits_after(lease, &done);
+		if (waits.in != done.in)
+			err = wait_on_stream(vm, lease->stream, &done.in, waits.in);
+		else if (waits.out != done.out)
+			err = wait_on_stream(vm, lease->stream, &done.out, waits.out);
+		else
+			break;
+		if (err)
+			break;
+	}
+	vm_fence_put(&vm->fences, done.in);
+	vm_fence_put(&vm->fences, done.out);
+	return err;
+}
+
+static int grant(struct vmem *vm, struct vmem_lease *lease)
+{
+	/* So that no release can fail for want of memory. */
+	for (size_t i = 0; i < lease->count; i++) {
+		struct vm_page *page = lease->claims[i].page;
+		int err = vm_fence_set_reserve(&page->frame->uses, page->pins);
+
+		if (err)
+			return err;
+	}
+	for (size_t i = 0; i < lease->count; i++)
+		if (lease->claims[i].write)
+			vm_page_mark_dirty(vm, lease->claims[i].page);
+	vm_claims_stop_loading(vm, lease);
+	vm->lease_count++;
+	return 0;
+}
+
+static int take_lease(struct vmem *vm, struct vmem_lease *lease, unsigned long long stream_id)
+{
+	uint64_t start = vm_now_ns();
+	struct vm_error failure;
+	bool waited = false;
+	int err = vm_fence_new(&vm->fences, stream_id, &lease->fence);
+
+	if (!err)
+		err = vm_claims_admit(vm, lease, &failure, &waited);
+	if (err)
+		return err;
+	teach_policy(vm, lease);
+	err = order_after_copies(vm, lease, &waited);
+	if (!err)
+		err = grant(vm, lease);
+	vm_claims_stop_loading(vm, lease);
+	if (waited) {
+		vm->stalls++;
+		vm->stall_ns += vm_now_ns() - start;
+	}
+	if (vm_ahead_wanted(vm))
+		vm_mover_wake(vm);
+	return err;
+}
+
+static int acquire(struct vmem *vm, const struct vmem_span *spans, size_t count, CUstream stream,
+		   struct vmem_lease **granted)
+{
+	struct vmem_lease *lease = NULL;
+	unsigned long long stream_id;
+	int err = identify_stream(vm, stream, &stream_id);
+
+	if (!err)
+		err = vm_enter(vm);
+	if (err)
+		return err;
+	err = vm_claims_gather(vm, spans, count, &lease);
+	if (!err) {
+		lease->stream = stream;
+		err = take_lease(vm, lease, stream_id);
+	}
+	if (!err)
+		*granted = lease;
+	else if (lease)
+		vm_lease_free(vm, lease);
+	vm_leave(vm);
+	return err;
+}
+
+int vmem_acquire(struct vmem *vm, const struct vmem_span *spans, size_t count, CUstream stream,
+		 struct vmem_lease **lease)
+{
+	int err = vm_pager_usable(vm);
+
+	if (err)
+		return err;
+	if (!lease || (count && !spans))
+		return vm_fail(EINVAL, "vmem_acquire: %s is null", lease ? "spans" : "lease");
+	err = vm_gpu_enter(&vm->gpu);
+	if (err)
+		return err;
+	err = acquire(vm, spans, count, stream, lease);
+	vm_gpu_leave(&vm->gpu);
+	return err;
+}
+
+void vm_lease_on_release(struct vmem_lease *lease, void (*ended)(void *arg), void *arg)
+{
+	lease->ended = ended;
+	lease->ended_arg = arg;
+}
+
+/* Marks the end of the lease's work. -EINVAL leaves the lease as it is; other errors are fatal. */
+static int mark_end(struct vmem *vm, struct vmem_lease *lease, bool *waited)
+{
+	int err;
+
+	if (lease->stream == CU_STREAM_PER_THREAD && !pthread_equal(lease->thread, pthread_self()))
+		return vm_fail(EINVAL, "vmem_release: a lease on the per-thread stream must be "
+				       "released by the thread that took it");
+	if (vm_gpu_enter(&vm->gpu) && vm_gpu_enter(&vm->gpu))
+		return -EIO;
+	err = refuse_capture(vm, lease->stream, "vmem_release");
+	if (err != -EINVAL)
+		err = vm_fence_record(&vm->fences, lease->fence, lease->stream, waited) ? -EIO : 0;
+	vm_gpu_leave(&vm->gpu);
+	return err;
+}
+
+int vmem_release(struct vmem_lease *lease)
+{
+	struct vmem_lease last;
+	struct vmem *vm;
+	bool waited = true;
+	int err;
+
+	if (!lease)
+		return vm_fail(EINVAL, "vmem_release: lease is null");
+	vm = lease->vm;
+	err = vm_pager_usable(vm);
+	if (err == -ECHILD)
+		return err;
+	if (!err)
+		err = mark_end(vm, lease, &waited);
+	if (err == -EINVAL)
+		return err;
+	pthread_mutex_lock(&vm->lock);
+	if (err)
+		err = vm_break(vm);
+	vm_fence_publish(&vm->fences, lease->fence, waited);
+	for (size_t i = 0; i < lease->count; i++)
+		vm_fence_set_add(&vm->fences, &lease->claims[i].page->frame->uses, lease->fence);
+	last = *lease;
+	vm_lease_free(vm, lease);
+	vm_leave(vm);
+	if (last.ended)
+		last.ended(last.ended_arg);
+	return err;
+}

@@ -1,0 +1,234 @@
+// SPDX-License-Identifier: MIT
+/* The mover's thread: what it does first, and when it sleeps. */
+#include "pager/mover.h"
+
+#include <sys/prctl.h>
+
+#include "base/thread.h"
+
+/* The GPU is polled, since a blocking wait would be deaf to callers and to the disk. */
+#define FIRST_POLL_NS 10000
+#define LAST_POLL_NS 500000
+#define TIMER_SLACK_NS 2000
+#define REAP_DELAY_NS 5000000
+#define CAUTION_NS 100000000
+
+void vm_mover_wake(struct vmem *vm)
+{
+	if (vm->mover.woken)
+		return;
+	vm->mover.woken = true;
+	pthread_cond_signal(&vm->mover.wake);
+}
+
+void vm_mover_call(struct vmem *vm)
+{
+	vm->device.shortage.error.code = 0;
+	vm->host.shortage.error.code = 0;
+	vm->disk.shortage.error.code = 0;
+	vm_mover_wake(vm);
+}
+
+int vm_await(struct vmem *vm, int polled)
+{
+	if (polled)
+		return polled < 0 ? polled : VM_DONE;
+	vm->mover.polling = true;
+	return VM_WAIT;
+}
+
+void vm_page_occupy(struct vm_page *page)
+{
+	page->busy = true;
+}
+
+void vm_page_vacate(struct vmem *vm, struct vm_page *page)
+{
+	page->busy = false;
+	if (vm->busy_waiters)
+		pthread_cond_broadcast(&vm->changed);
+}
+
+static void flush(struct vmem *vm)
+{
+	vm_lane_flush(vm, &vm->out);
+	vm_lane_flush(vm, &vm->in);
+}
+
+static int demand_step(struct vmem *vm)
+{
+	struct vm_page *page;
+	int step;
+
+	if (vm_list_empty(&vm->demands))
+		return VM_DONE;
+	page = container_of(vm->demands.next, struct vm_page, queue);
+	step = vm_load(vm, page, VM_DEMANDED);
+	if (step == VM_FULL)
+		step = vm_explain_full(vm);
+	if (step < 0)
+		vm_page_fail(vm, page, step);
+	if (step == VM_DONE)
+		vm_page_unqueue(vm, page);
+	if (step == VM_DONE && vm_list_empty(&vm->demands)) {
+		flush(vm);
+		pthread_cond_broadcast(&vm->changed);
+	}
+	return step == VM_WAIT ? VM_WAIT : VM_MOVED;
+}
+
+static int grow_step(struct vmem *vm)
+{
+	int step = vm_pool_grow(vm, &vm->host);
+
+	return step == VM_DONE ? vm_pool_grow(vm, &vm->device) : step;
+}
+
+static bool callers_wait(const struct vmem *vm)
+{
+	return !vm_list_empty(&vm->demands) || !vm_list_empty(&vm->orders);
+}
+
+enum duty_kind {
+	OWED,      /* somebody waits for it, and hears of its failure */
+	ALONGSIDE, /* a guess that helps those who wait, too */
+	IDLE,      /* a guess that yields to them */
+};
+
+/* clang-format off */
+static const struct duty {
+	int (*step)(struct vmem *vm);
+	enum duty_kind kind;
+} duties[] = {
+	{ vm_read_ahead, ALONGSIDE },
+	{ vm_unmap_drained, ALONGSIDE },
+	{ demand_step, OWED },
+	{ vm_orders_step, OWED },
+	{ vm_write_behind, ALONGSIDE },
+	{ vm_prefetch_step, IDLE },
+	{ vm_write_back_step, IDLE },
+	{ grow_step, IDLE },
+};
+/* clang-format on */
+
+static bool allowed(const struct vmem *vm, const struct duty *duty)
+{
+	if (vm->mover.stopping || (vm->broken.code && duty->step != vm_orders_step))
+		return false;
+	if (duty->kind == OWED)
+		return true;
+	return !vm->mover.cautious_until && (duty->kind == ALONGSIDE || !callers_wait(vm));
+}
+
+/* Gives each duty a turn. A turn is bounded, so that the disk is fed during a long load. */
+static bool work(struct vmem *vm)
+{
+	bool moved = false;
+
+	vm->fences.round++;
+	vm_transfers_submit(vm);
+	for (size_t i = 0; i < ARRAY_SIZE(duties); i++) {
+		int step = VM_MOVED;
+
+		for (int steps = 0; steps < 64 && step == VM_MOVED && allowed(vm, &duties[i]);
+		     steps++) {
+			step = duties[i].step(vm);
+			moved |= step == VM_MOVED;
+			if (step == VM_MOVED || step < 0)
+				vm_validate_step(vm);
+		}
+		if (step < 0)
+			vm->mover.cautious_until = vm_now_ns() + CAUTION_NS;
+	}
+	return moved;
+}
+
+static void rest(struct vmem *vm, uint64_t *poll_ns, bool *unreaped)
+{
+	struct vm_mover *mover = &vm->mover;
+
+	if (mover->polling) {
+		vm_cond_wait_ns(&mover->wake, &vm->lock, *poll_ns);
+		*poll_ns = vm_min(*poll_ns + *poll_ns / 4, LAST_POLL_NS);
+	} else if (*unreaped || mover->cautious_until) {
+		/* A lease need not wait for a copy that is known to have ended. */
+		vm_cond_wait_ns(&mover->wake, &vm->lock, REAP_DELAY_NS);
+		if (!mover->woken) {
+			vm->fences.round++;
+			vm_fences_reap(&vm->fences);
+			*unreaped = false;
+		}
+	} else {
+		pthread_cond_wait(&mover->wake, &vm->lock);
+	}
+}
+
+static void serve(struct vmem *vm)
+{
+	struct vm_mover *mover = &vm->mover;
+	uint64_t poll_ns = FIRST_POLL_NS;
+	bool unreaped = false;
+
+	while (!mover->stopping) {
+		mover->woken = false;
+		mover->polling = false;
+		if (mover->cautious_until && vm_now_ns() > mover->cautious_until)
+			mover->cautious_until = 0;
+		if (vm_fences_crowded(&vm->fences))
+			vm_fences_reap(&vm->fences);
+		if (work(vm)) {
+			poll_ns = FIRST_POLL_NS;
+			unreaped = true;
+			continue;
+		}
+		flush(vm);
+		if (!mover->woken)
+			rest(vm, &poll_ns, &unreaped);
+	}
+	flush(vm);
+}
+
+static void *run(void *arg)
+{
+	struct vmem *vm = arg;
+	CUstreamCaptureMode mode;
+	int err = vm_gpu_enter_relaxed(&vm->gpu, &mode);
+
+	prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
+	pthread_mutex_lock(&vm->lock);
+	if (err)
+		vm_error_save(&vm->broken, err);
+	vm->mover.running = true;
+	pthread_cond_broadcast(&vm->changed);
+	if (!err)
+		serve(vm);
+	pthread_mutex_unlock(&vm->lock);
+	if (!err)
+		vm_gpu_leave_relaxed(&vm->gpu, mode);
+	return NULL;
+}
+
+int vm_mover_start(struct vmem *vm)
+{
+	int err = vm_thread_start(&vm->mover.thread, "vmem-mover", run, vm);
+
+	if (err)
+		return err;
+	pthread_mutex_lock(&vm->lock);
+	while (!vm->mover.running)
+		pthread_cond_wait(&vm->changed, &vm->lock);
+	err = vm->broken.code ? vm_error_raise(&vm->broken) : 0;
+	pthread_mutex_unlock(&vm->lock);
+	return err;
+}
+
+void vm_mover_stop(struct vmem *vm)
+{
+	if (!vm->mover.running)
+		return;
+	pthread_mutex_lock(&vm->lock);
+	vm->mover.stopping = true;
+	vm_mover_wake(vm);
+	pthread_mutex_unlock(&vm->lock);
+	pthread_join(vm->mover.thread, NULL);
+}

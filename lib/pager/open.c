@@ -1,0 +1,282 @@
+// SPDX-License-Identifier: MIT
+/* A pager's life: opening it, entering it, and closing it. */
+#include <stdlib.h>
+
+#include "base/settings.h"
+#include "base/sized.h"
+#include "base/thread.h"
+#include "pager/claim.h"
+#include "pager/mover.h"
+#include "pager/process.h"
+
+#define LARGEST_PAGE (32 * MIB) /* where a copy's cost dwarfs a mapping's */
+#define WIDEST_WINDOW (256 * MIB)
+
+const char *vmem_last_error(void)
+{
+	return vm_error_text();
+}
+
+const char *vmem_version(void)
+{
+	return VM_VERSION;
+}
+
+const struct vm_gpu *vm_pager_gpu(const struct vmem *vm)
+{
+	return &vm->gpu;
+}
+
+int vm_enter(struct vmem *vm)
+{
+	int err;
+
+	if (!vm)
+		return vm_fail(EINVAL, "the pager's handle is null");
+	if (vm_process_inherited(vm))
+		return vm_fail(ECHILD, "a forked child cannot use its parent's pager");
+	pthread_mutex_lock(&vm->lock);
+	if (!vm->broken.code)
+		return 0;
+	err = vm_error_raise(&vm->broken);
+	pthread_mutex_unlock(&vm->lock);
+	return err;
+}
+
+void vm_leave(struct vmem *vm)
+{
+	vm_validate_step(vm);
+	pthread_mutex_unlock(&vm->lock);
+}
+
+int vm_pager_usable(struct vmem *vm)
+{
+	int err = vm_enter(vm);
+
+	if (!err)
+		pthread_mutex_unlock(&vm->lock);
+	return err;
+}
+
+int vm_break(struct vmem *vm)
+{
+	if (!vm->broken.code) {
+		vm_error_set("the pager has stopped, and can only be closed: %s", vm_error_text());
+		vm_error_save(&vm->broken, -EIO);
+		pthread_cond_broadcast(&vm->changed);
+		vm_mover_wake(vm);
+	}
+	return vm_error_raise(&vm->broken);
+}
+
+static void init_lists(struct vmem *vm)
+{
+	struct vm_list *lists[] = { &vm->leaving,      &vm->leases,      &vm->loading,
+				    &vm->entrants,     &vm->hollow,      &vm->host_doubles,
+				    &vm->disk_doubles, &vm->demands,     &vm->hints,
+				    &vm->orders,       &vm->disk.queued, &vm->disk.running };
+
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
+		vm_list_init(lists[i]);
+	vm_pool_init(&vm->device);
+	vm_pool_init(&vm->host);
+}
+
+/* Derives the page size, the capacity and the rings from the limits. */
+static void plan(struct vmem *vm)
+{
+	const struct vm_limits *limits = &vm->limits;
+	uint64_t smallest = limits->host ? vm_min(limits->device, limits->host) : limits->device;
+	uint64_t tiers = 1 + !!limits->host + !!limits->disk, elbow_room = 0;
+
+	vm->large_page = VMEM_PAGE_SIZE;
+	while (vm->large_page < LARGEST_PAGE && 2 * vm->large_page <= smallest / 8)
+		vm->large_page *= 2;
+	/* With more than this unused, some tier has room for a page of either size. */
+	if (limits->host)
+		elbow_room = tiers * (vm->large_page - VMEM_PAGE_SIZE) + VMEM_PAGE_SIZE;
+	vm->capacity = limits->device + limits->host + limits->disk - elbow_room;
+	vm->device.limit = limits->device;
+	vm->host.limit = limits->host;
+	vm->disk_window = vm_max(vm_min(limits->host / 8, WIDEST_WINDOW), vm->large_page);
+	vm_level_init(&vm->device_level,
+		      vm_max(vm_min(limits->device / 32, WIDEST_WINDOW), 2 * VMEM_PAGE_SIZE), true);
+	vm_level_init(&vm->host_level, 2 * vm->disk_window, false);
+}
+
+static int resolve_limits(struct vmem *vm, const struct vmem_config *config)
+{
+	struct vm_machine machine = { .root = "" };
+	size_t free_bytes = 0, total_bytes = 0;
+	int gpus = 1;
+	int err = VM_CU(vm->gpu.cu, MemGetInfo, &free_bytes, &total_bytes);
+
+	if (!err)
+		err = VM_CU(vm->gpu.cu, DeviceGetCount, &gpus);
+	machine.device_free = free_bytes;
+	machine.device_total = total_bytes;
+	machine.gpus = gpus;
+	return err ? err : vm_limits_resolve(config, &machine, &vm->limits);
+}
+
+static int start(struct vmem *vm, const struct vmem_config *config)
+{
+	const struct vm_limits *limits = &vm->limits;
+	int err = resolve_limits(vm, config);
+
+	if (!err)
+		err = vm_source_open_device(&vm->device.source, &vm->gpu, limits->device);
+	if (err)
+		return err;
+	plan(vm);
+	vm_source_open_host(&vm->host.source, &vm->gpu, limits->host);
+	if (limits->disk) {
+		struct vm_spill_config spill = { .dir = limits->spill_dir,
+						 .limit = limits->disk,
+						 .engine = limits->engine };
+
+		err = vm_spill_open(&spill, &vm->disk.spill);
+	}
+	if (!err)
+		err = vm_lane_open(vm, &vm->in);
+	if (!err)
+		err = vm_lane_open(vm, &vm->out);
+	return err ? err : vm_mover_start(vm);
+}
+
+static void strip_region(struct vmem *vm, struct vm_region *region)
+{
+	const struct vm_cuda *cu = vm->gpu.cu;
+
+	vm_list_for_each(link, &region->made) {
+		struct vm_page *page = container_of(link, struct vm_page, in_region);
+
+		page->kept = false;
+		vm_page_discard(vm, page);
+		vm_list_remove(&page->as_alias);
+		if (page->mapped && cu->MemUnmap(page->address, page->size))
+			cu->MemUnmap(page->address, page->size);
+	}
+	if (!vm_list_linked(&region->link) && cu->MemAddressFree(region->base, region->size))
+		cu->MemAddressFree(region->base, region->size);
+	vm_region_free(region);
+}
+
+/* The mover has stopped. The lock keeps out the disk's completions, which outlast it. */
+static void dismantle(struct vmem *vm)
+{
+	pthread_mutex_lock(&vm->lock);
+	/* An unreleased lease has no fence, and its stream may be gone. */
+	if (!vm_list_empty(&vm->leases) || vm->broken.code)
+		vm->gpu.cu->CtxSynchronize();
+	vm_fences_drain(&vm->fences);
+	vm_lane_close(vm, &vm->in);
+	vm_lane_close(vm, &vm->out);
+	vm_list_for_each_safe(link, &vm->leases)
+		vm_lease_free(vm, container_of(link, struct vmem_lease, link));
+	while (vm->region_count)
+		strip_region(vm, vm->regions[--vm->region_count]);
+	vm_list_for_each_safe(link, &vm->leaving)
+		strip_region(vm, container_of(link, struct vm_region, link));
+	pthread_mutex_unlock(&vm->lock);
+	if (vm->disk.spill)
+		vm_spill_close(vm->disk.spill);
+	vm_pool_close(vm, &vm->device);
+	vm_pool_close(vm, &vm->host);
+	vm_fences_close(&vm->fences);
+}
+
+static void destroy(struct vmem *vm)
+{
+	CUstreamCaptureMode mode;
+	bool entered =
+		!vm_gpu_enter_relaxed(&vm->gpu, &mode) || !vm_gpu_enter_relaxed(&vm->gpu, &mode);
+
+	vm_mover_stop(vm);
+	vm_process_leave(vm);
+	dismantle(vm);
+	if (entered)
+		vm_gpu_leave_relaxed(&vm->gpu, mode);
+	vm_gpu_close(&vm->gpu);
+	pthread_cond_destroy(&vm->mover.wake);
+	pthread_cond_destroy(&vm->changed);
+	pthread_mutex_destroy(&vm->lock);
+	free(vm->regions);
+	free(vm->history);
+	free(vm);
+}
+
+static int read_config(const struct vmem_config *theirs, struct vmem_config *config)
+{
+	int err = 0;
+
+	*config = (struct vmem_config){ .size = sizeof(*config) };
+	if (theirs)
+		err = vm_sized_read("vmem_config", config, sizeof(*config), theirs,
+				    VM_SIZE_THROUGH(struct vmem_config, spill_dir));
+	if (err)
+		return err;
+	if (config->flags & ~VMEM_OPEN_NO_DISK)
+		return vm_fail(EINVAL, "vmem_config: unknown flags %#x",
+			       config->flags & ~VMEM_OPEN_NO_DISK);
+	if (config->reserved)
+		return vm_fail(EINVAL, "vmem_config: reserved must be 0");
+	return vm_settings_check();
+}
+
+static int create(int ordinal, struct vmem **created)
+{
+	struct vmem *vm = calloc(1, sizeof(*vm));
+	struct vm_history *history = calloc(1, sizeof(*history));
+	int err = vm && history ? vm_gpu_open(ordinal, &vm->gpu) : vm_fail(ENOMEM, "out of memory");
+
+	if (err) {
+		free(history);
+		free(vm);
+		return err;
+	}
+	vm->history = history;
+	vm->validating = vm_setting_on(VM_SET_VALIDATE);
+	pthread_mutex_init(&vm->lock, NULL);
+	vm_cond_init(&vm->changed);
+	vm_cond_init(&vm->mover.wake);
+	vm_fences_init(&vm->fences, vm->gpu.cu, &vm->lock);
+	init_lists(vm);
+	*created = vm;
+	return 0;
+}
+
+int vmem_open(const struct vmem_config *theirs, struct vmem **opened)
+{
+	struct vmem_config config;
+	CUstreamCaptureMode mode;
+	struct vm_error failure;
+	struct vmem *vm;
+	int err = opened ? read_config(theirs, &config) : vm_fail(EINVAL, "vmem_open: vm is null");
+
+	if (!err)
+		err = create(config.device, &vm);
+	if (err)
+		return err;
+	err = vm_process_join(vm);
+	if (!err)
+		err = vm_gpu_enter_relaxed(&vm->gpu, &mode);
+	if (!err) {
+		err = start(vm, &config);
+		vm_gpu_leave_relaxed(&vm->gpu, mode);
+	}
+	if (!err) {
+		*opened = vm;
+		return 0;
+	}
+	vm_error_save(&failure, err);
+	destroy(vm);
+	return vm_error_raise(&failure);
+}
+
+void vmem_close(struct vmem *vm)
+{
+	/* A forked child has neither the pager's threads nor its GPU, and leaves both alone. */
+	if (vm && !vm_process_inherited(vm))
+		destroy(vm);
+}

@@ -1,0 +1,226 @@
+// SPDX-License-Identifier: MIT
+/* The frames of one tier: pooled by size, and made and destroyed within the tier's limit. */
+#include <stdlib.h>
+
+#include "base/size.h"
+#include "pager/mover.h"
+
+#define SPARE_DEVICE_BYTES (8 * MIB)
+#define SPARE_HOST_BYTES (64 * MIB) /* more, since a host frame takes milliseconds to make */
+#define TRIM_LOOKS 64
+
+static int class_of(uint32_t size)
+{
+	return size != VMEM_PAGE_SIZE;
+}
+
+static struct vm_frame *first_of(const struct vm_list *list)
+{
+	return vm_list_empty(list) ? NULL : container_of(list->next, struct vm_frame, link);
+}
+
+void vm_pool_init(struct vm_pool *pool)
+{
+	for (int i = 0; i < VM_FRAME_SIZES; i++)
+		vm_list_init(&pool->free[i]);
+	vm_list_init(&pool->draining);
+	vm_list_init(&pool->doomed);
+}
+
+static uint64_t unused(const struct vm_pool *pool)
+{
+	uint64_t limit = pool->shortage.error.code ? pool->shortage.ceiling : pool->limit;
+
+	return limit - vm_min(limit, pool->used);
+}
+
+uint64_t vm_pool_room(const struct vm_pool *pool)
+{
+	return unused(pool) + pool->free_bytes[0] + pool->free_bytes[1];
+}
+
+static uint64_t *count_of(struct vm_pool *pool, const struct vm_frame *frame)
+{
+	return frame->draining ? &pool->draining_bytes :
+				 &pool->free_bytes[class_of(frame->memory.size)];
+}
+
+void vm_pool_put(struct vm_pool *pool, struct vm_frame *frame)
+{
+	vm_list_push_back(frame->draining ? &pool->draining :
+					    &pool->free[class_of(frame->memory.size)],
+			  &frame->link);
+	*count_of(pool, frame) += frame->memory.size;
+}
+
+void vm_pool_claim(struct vm_pool *pool, struct vm_frame *frame)
+{
+	vm_list_remove(&frame->link);
+	*count_of(pool, frame) -= frame->memory.size;
+	frame->draining = false;
+}
+
+static void free_frame(struct vmem *vm, struct vm_frame *frame)
+{
+	vm_fence_put(&vm->fences, frame->filled);
+	vm_fence_put(&vm->fences, frame->drained);
+	vm_fence_set_clear(&vm->fences, &frame->uses);
+	free(frame->uses.fences);
+	free(frame);
+}
+
+static int destroy_doomed(struct vmem *vm, struct vm_pool *pool)
+{
+	struct vm_frame *frame = first_of(&pool->doomed);
+	struct vm_memory memory = frame->memory;
+	int err;
+
+	pthread_mutex_unlock(&vm->lock);
+	err = vm_memory_destroy(&pool->source, &memory);
+	pthread_mutex_lock(&vm->lock);
+	frame->memory = memory;
+	if (err)
+		return err;
+	vm_list_remove(&frame->link);
+	pool->used -= memory.size;
+	free_frame(vm, frame);
+	return VM_MOVED;
+}
+
+/* Something else has the memory, so the pool makes do with the frames that it has. */
+static void note_shortage(struct vmem *vm, struct vm_pool *pool, uint32_t size)
+{
+	vm_error_set("no %s for a frame of %s, with %s in use (%s): free some, or lower %s",
+		     pool == &vm->device ? "GPU memory" : "pinned RAM", VM_SIZE(size),
+		     VM_SIZE(pool->used - size), vm_error_text(),
+		     pool == &vm->device ? "VMEM_DEVICE_LIMIT" : "VMEM_HOST_LIMIT");
+	vm_error_save(&pool->shortage.error, -ENOMEM);
+	pool->shortage.ceiling = pool->used - size;
+}
+
+static int create(struct vmem *vm, struct vm_pool *pool, uint32_t size)
+{
+	struct vm_frame *frame = calloc(1, sizeof(*frame));
+	struct vm_memory memory;
+	struct vm_error failure;
+	int err;
+
+	if (!frame)
+		return vm_fail(ENOMEM, "out of memory");
+	frame->memory.size = size;
+	vm_list_init(&frame->aliases);
+	vm_list_push_back(&pool->doomed, &frame->link);
+	pool->used += size;
+	pthread_mutex_unlock(&vm->lock);
+	err = vm_memory_create(&pool->source, size, &memory);
+	pthread_mutex_lock(&vm->lock);
+	frame->memory = memory;
+	if (memory.created)
+		pool->peak = vm_max(pool->peak, pool->used);
+	if (!err) {
+		vm_list_remove(&frame->link);
+		vm_pool_put(pool, frame);
+		return VM_MOVED;
+	}
+	if (err == -ENOMEM)
+		note_shortage(vm, pool, size);
+	vm_error_save(&failure, err);
+	destroy_doomed(vm, pool);
+	return err == -ENOMEM ? VM_MOVED : vm_error_raise(&failure);
+}
+
+int vm_frame_idle(struct vmem *vm, const struct vm_frame *frame)
+{
+	int done = vm_fence_set_poll(&vm->fences, &frame->uses);
+
+	if (done == 1)
+		done = vm_fence_poll(&vm->fences, frame->filled);
+	return done == 1 ? vm_fence_poll(&vm->fences, frame->drained) : done;
+}
+
+int vm_pool_retire(struct vmem *vm, struct vm_pool *pool, struct vm_frame *frame)
+{
+	int step = vm_await(vm, vm_frame_idle(vm, frame));
+
+	if (step != VM_DONE)
+		return step;
+	if (!vm_list_empty(&frame->aliases))
+		return vm_unmap(vm, container_of(frame->aliases.next, struct vm_page, as_alias));
+	vm_pool_claim(pool, frame);
+	vm_list_push_back(&pool->doomed, &frame->link);
+	return destroy_doomed(vm, pool);
+}
+
+int vm_pool_take(struct vmem *vm, struct vm_pool *pool, uint32_t size, struct vm_frame **frame)
+{
+	*frame = first_of(&pool->free[class_of(size)]);
+	if (*frame) {
+		vm_pool_claim(pool, *frame);
+		return VM_DONE;
+	}
+	if (!vm_list_empty(&pool->doomed))
+		return destroy_doomed(vm, pool);
+	if (unused(pool) >= size) {
+		pool->growing[class_of(size)] = true;
+		return create(vm, pool, size);
+	}
+	if (vm_pool_room(pool) < size)
+		return VM_FULL;
+	return vm_pool_retire(vm, pool, first_of(&pool->free[!class_of(size)]));
+}
+
+int vm_pool_trim(struct vmem *vm, struct vm_pool *pool)
+{
+	if (!vm_list_empty(&pool->doomed))
+		return destroy_doomed(vm, pool);
+	for (int i = 0; i < VM_FRAME_SIZES; i++) {
+		int looks = 0;
+
+		pool->growing[i] = false;
+		vm_list_for_each(link, &pool->free[i]) {
+			struct vm_frame *frame = container_of(link, struct vm_frame, link);
+
+			if (vm_frame_idle(vm, frame) == 1)
+				return vm_pool_retire(vm, pool, frame);
+			if (++looks == TRIM_LOOKS)
+				break;
+		}
+	}
+	return VM_DONE;
+}
+
+int vm_pool_grow(struct vmem *vm, struct vm_pool *pool)
+{
+	uint64_t spare = pool == &vm->device ? SPARE_DEVICE_BYTES : SPARE_HOST_BYTES;
+
+	/* A small program keeps a small pool. */
+	spare = vm_min(spare, pool->used / 8);
+	for (int i = 0; i < VM_FRAME_SIZES; i++) {
+		uint32_t size = i ? vm->large_page : VMEM_PAGE_SIZE;
+
+		if (pool->growing[i] && pool->free_bytes[i] + size <= spare &&
+		    unused(pool) >= size && vm_list_empty(&pool->doomed))
+			return create(vm, pool, size);
+	}
+	return VM_DONE;
+}
+
+static void close_list(struct vmem *vm, struct vm_pool *pool, struct vm_list *list)
+{
+	vm_list_for_each_safe(link, list) {
+		struct vm_frame *frame = container_of(link, struct vm_frame, link);
+
+		if (vm_memory_destroy(&pool->source, &frame->memory))
+			vm_memory_destroy(&pool->source, &frame->memory);
+		free_frame(vm, frame);
+	}
+}
+
+void vm_pool_close(struct vmem *vm, struct vm_pool *pool)
+{
+	for (int i = 0; i < VM_FRAME_SIZES; i++)
+		close_list(vm, pool, &pool->free[i]);
+	close_list(vm, pool, &pool->draining);
+	close_list(vm, pool, &pool->doomed);
+	vm_source_close(&pool->source);
+}

@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: MIT
+/* What concerns all the pagers of a process. */
+#include "pager/process.h"
+
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/settings.h"
+#include "base/stats_json.h"
+
+/* Taken before any pager's lock. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct vm_list pagers = { &pagers, &pagers };
+static struct vmem_stats closed; /* the sum over the pagers that have been closed */
+static char stats_path[PATH_MAX];
+static unsigned int fork_generation;
+
+static void before_fork(void)
+{
+	pthread_mutex_lock(&lock);
+}
+
+static void in_parent(void)
+{
+	pthread_mutex_unlock(&lock);
+}
+
+static void in_child(void)
+{
+	fork_generation++;
+	vm_list_init(&pagers);
+	closed = (struct vmem_stats){ 0 };
+	stats_path[0] = '\0';
+	pthread_mutex_unlock(&lock);
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(before_fork, in_parent, in_child);
+}
+
+bool vm_process_inherited(const struct vmem *vm)
+{
+	return vm->fork_generation != fork_generation;
+}
+
+/* Makes the path absolute, since the program may change directory, and fills in each %p. */
+static bool expand(const char *pattern, char path[PATH_MAX])
+{
+	size_t length = 0;
+
+	if (pattern[0] != '/') {
+		if (!getcwd(path, PATH_MAX - 1))
+			return false;
+		length = strlen(path);
+		path[length++] = '/';
+	}
+	for (; *pattern && length < PATH_MAX; pattern++) {
+		if (pattern[0] == '%' && pattern[1] == 'p') {
+			length += snprintf(path + length, PATH_MAX - length, "%d", (int)getpid());
+			pattern++;
+		} else {
+			path[length++] = *pattern;
+		}
+	}
+	if (length >= PATH_MAX) {
+		errno = ENAMETOOLONG;
+		return false;
+	}
+	path[length] = '\0';
+	return true;
+}
+
+static bool can_write(const char *path)
+{
+	char copy[PATH_MAX];
+
+	if (access(path, W_OK) == 0)
+		return true;
+	snprintf(copy, sizeof(copy), "%s", path);
+	return errno == ENOENT && access(dirname(copy), W_OK | X_OK) == 0;
+}
+
+/* A bad path is reported now: at exit there is nobody to tell. */
+static int choose_stats_path(void)
+{
+	const char *pattern = vm_setting_text(VM_SET_STATS);
+	char path[PATH_MAX];
+
+	if (!pattern)
+		return 0;
+	if (!expand(pattern, path) || !can_write(path))
+		return vm_fail(EINVAL, "VMEM_STATS: cannot write %.256s: %s", pattern,
+			       strerror(errno));
+	memcpy(stats_path, path, sizeof(path));
+	return 0;
+}
+
+int vm_process_join(struct vmem *vm)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	int err = 0;
+
+	pthread_once(&once, watch_forks);
+	pthread_mutex_lock(&lock);
+	vm_list_for_each(link, &pagers)
+		if (container_of(link, struct vmem, in_process)->gpu.ordinal == vm->gpu.ordinal)
+			err = vm_fail(EBUSY,
+				      "this process has GPU %d open already: share that handle",
+				      vm->gpu.ordinal);
+	if (!err)
+		err = choose_stats_path();
+	if (!err)
+		vm_list_push_back(&pagers, &vm->in_process);
+	vm->fork_generation = fork_generation;
+	pthread_mutex_unlock(&lock);
+	return err;
+}
+
+static void add_stats(struct vmem *vm, struct vmem_stats *sum)
+{
+	struct vmem_stats stats;
+
+	pthread_mutex_lock(&vm->lock);
+	if (vm->mover.running) {
+		vm_stats_read(vm, &stats);
+		vm_stats_add(sum, &stats);
+	}
+	pthread_mutex_unlock(&vm->lock);
+}
+
+void vm_process_leave(struct vmem *vm)
+{
+	pthread_mutex_lock(&lock);
+	if (vm_list_linked(&vm->in_process))
+		add_stats(vm, &closed);
+	vm_list_remove(&vm->in_process);
+	pthread_mutex_unlock(&lock);
+}
+
+__attribute__((destructor)) static void write_stats(void)
+{
+	char text[VM_STATS_JSON_MAX];
+	struct vmem_stats sum;
+	FILE *file = NULL;
+
+	pthread_mutex_lock(&lock);
+	sum = closed;
+	if (stats_path[0])
+		vm_list_for_each(link, &pagers)
+			add_stats(container_of(link, struct vmem, in_process), &sum);
+	if (stats_path[0] && sum.backend)
+		file = fopen(stats_path, "we");
+	pthread_mutex_unlock(&lock);
+	if (!file)
+		return;
+	vm_stats_json(&sum, text);
+	fprintf(file, "%s\n", text);
+	fclose(file);
+}

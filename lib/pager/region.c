@@ -1,0 +1,255 @@
+// SPDX-License-Identifier: MIT
+/* Regions: reserved address space, and the pages that it is cut into. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/size.h"
+#include "pager/mover.h"
+
+#define RESERVE_FLAGS (VMEM_RESERVE_BULK | VMEM_RESERVE_ALIAS)
+#define LARGEST_REGION (64 * TIB)
+
+/* How many regions start at or below @address. */
+static size_t regions_through(const struct vmem *vm, CUdeviceptr address)
+{
+	size_t low = 0, high = vm->region_count;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (vm->regions[middle]->base <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+struct vm_region *vm_region_at(const struct vmem *vm, CUdeviceptr address)
+{
+	size_t count = regions_through(vm, address);
+	struct vm_region *region = count ? vm->regions[count - 1] : NULL;
+
+	return region && address - region->base < region->size && !region->closing ? region : NULL;
+}
+
+int vm_region_of(const struct vmem *vm, const char *what, const void *addr, size_t size,
+		 struct vm_region **region)
+{
+	CUdeviceptr address = (uintptr_t)addr;
+
+	*region = vm_region_at(vm, address);
+	if (!*region)
+		return vm_fail(EINVAL, "%s at %p is in no region of this pager", what, addr);
+	if (!size)
+		return vm_fail(EINVAL, "%s at %p is empty", what, addr);
+	if (size > (*region)->base + (*region)->size - address)
+		return vm_fail(EINVAL, "%s of %zu bytes at %p runs past the end of its region",
+			       what, size, addr);
+	return 0;
+}
+
+size_t vm_region_index(const struct vmem *vm, const struct vm_region *region, CUdeviceptr address)
+{
+	uint64_t offset = address - region->base, large = vm_min(offset, region->large_bytes);
+
+	return large / vm->large_page + (offset - large) / VMEM_PAGE_SIZE;
+}
+
+static size_t page_count(const struct vmem *vm, const struct vm_region *region)
+{
+	return vm_region_index(vm, region, region->base + region->size);
+}
+
+int vm_region_page(struct vmem *vm, struct vm_region *region, size_t index, struct vm_page **page)
+{
+	size_t large = vm_min(index, region->large_bytes / vm->large_page);
+	struct vm_page *made = region->pages[index];
+
+	*page = made;
+	if (made)
+		return 0;
+	made = calloc(1, sizeof(*made));
+	if (!made)
+		return vm_fail(ENOMEM, "out of memory");
+	made->region = region;
+	made->address = region->base + large * vm->large_page + (index - large) * VMEM_PAGE_SIZE;
+	made->size = made->address < region->base + region->large_bytes ? vm->large_page :
+									  VMEM_PAGE_SIZE;
+	vm_entry_init(&made->on_device, made->size, vm->pages_made);
+	vm_entry_init(&made->on_host, made->size, vm->pages_made++);
+	vm_list_push_back(&region->made, &made->in_region);
+	region->pages[index] = made;
+	*page = made;
+	return 0;
+}
+
+static void insert_region(struct vmem *vm, struct vm_region *region)
+{
+	size_t place = regions_through(vm, region->base);
+
+	memmove(&vm->regions[place + 1], &vm->regions[place],
+		(vm->region_count++ - place) * sizeof(void *));
+	vm->regions[place] = region;
+}
+
+/* The table keeps room for regions that are leaving, since they may have to come back. */
+static int add_region(struct vmem *vm, struct vm_region *region)
+{
+	size_t count = vm->region_count;
+
+	vm_list_for_each(link, &vm->leaving)
+		count++;
+	if (count == vm->region_room) {
+		size_t room = 2 * vm->region_room + 16;
+		struct vm_region **grown = reallocarray(vm->regions, room, sizeof(void *));
+
+		if (!grown)
+			return vm_fail(ENOMEM, "out of memory");
+		vm->regions = grown;
+		vm->region_room = room;
+	}
+	insert_region(vm, region);
+	return 0;
+}
+
+static void remove_region(struct vmem *vm, const struct vm_region *region)
+{
+	size_t after = regions_through(vm, region->base);
+
+	memmove(&vm->regions[after - 1], &vm->regions[after],
+		(vm->region_count-- - after) * sizeof(void *));
+}
+
+void vm_region_free(struct vm_region *region)
+{
+	vm_list_remove(&region->link);
+	vm_list_for_each_safe(link, &region->made)
+		free(container_of(link, struct vm_page, in_region));
+	free(region->pages);
+	free(region);
+}
+
+static int reserve_addresses(struct vmem *vm, struct vm_region *region)
+{
+	int err = vm_gpu_enter(&vm->gpu);
+
+	if (err)
+		return err;
+	err = VM_CU(vm->gpu.cu, MemAddressReserve, &region->base, region->size,
+		    region->large_bytes ? vm->large_page : VMEM_PAGE_SIZE, 0, 0);
+	if (err == -ENOMEM)
+		err = vm_fail(ENOMEM,
+			      "no address space for a region of %s (%s): reserve less, or raise "
+			      "ulimit -v",
+			      VM_SIZE(region->size), vm_error_text());
+	vm_gpu_leave(&vm->gpu);
+	return err;
+}
+
+static int free_addresses(struct vmem *vm, const struct vm_region *region)
+{
+	int err = vm_gpu_enter(&vm->gpu);
+
+	if (err)
+		return err;
+	err = VM_CU(vm->gpu.cu, MemAddressFree, region->base, region->size);
+	vm_gpu_leave(&vm->gpu);
+	return err;
+}
+
+static int open_region(struct vmem *vm, struct vm_region *region)
+{
+	int err = reserve_addresses(vm, region);
+
+	if (err)
+		return err;
+	region->pages = calloc(page_count(vm, region), sizeof(void *));
+	err = region->pages ? vm_enter(vm) : vm_fail(ENOMEM, "out of memory");
+	if (!err) {
+		err = add_region(vm, region);
+		vm_leave(vm);
+	}
+	if (err)
+		free_addresses(vm, region);
+	return err;
+}
+
+int vmem_reserve(struct vmem *vm, size_t size, unsigned int flags, void **addr)
+{
+	struct vm_region *region;
+	int err = vm_pager_usable(vm);
+
+	if (err)
+		return err;
+	if (!addr)
+		return vm_fail(EINVAL, "vmem_reserve: addr is null");
+	if (flags & ~RESERVE_FLAGS)
+		return vm_fail(EINVAL, "vmem_reserve: unknown flags %#x", flags & ~RESERVE_FLAGS);
+	if (!size || size > LARGEST_REGION)
+		return vm_fail(EINVAL, "vmem_reserve: a region's size must be from 1 byte to %s",
+			       VM_SIZE(LARGEST_REGION));
+	region = calloc(1, sizeof(*region));
+	if (!region)
+		return vm_fail(ENOMEM, "out of memory");
+	region->size = vm_round_up(size, VMEM_PAGE_SIZE);
+	region->flags = flags;
+	if (flags & VMEM_RESERVE_BULK)
+		region->large_bytes = vm_round_down(region->size, vm->large_page);
+	vm_list_init(&region->made);
+	err = open_region(vm, region);
+	if (err)
+		vm_region_free(region);
+	else
+		*addr = (void *)region->base;
+	return err;
+}
+
+/* The steps that can fail come first, and lose nothing: a page need not map its frame. */
+static int close_region(struct vmem *vm, struct vm_region *region)
+{
+	int err;
+
+	vm_list_for_each(link, &region->made)
+		vm_page_unqueue(vm, container_of(link, struct vm_page, in_region));
+	err = vm_order(vm, VM_ORDER_UNMAP, region, 0, page_count(vm, region));
+	if (err)
+		return err;
+	/* The driver may hand the addresses to a new region before this thread has the lock back.
+	 */
+	remove_region(vm, region);
+	vm_list_push_back(&vm->leaving, &region->link);
+	pthread_mutex_unlock(&vm->lock);
+	err = free_addresses(vm, region);
+	pthread_mutex_lock(&vm->lock);
+	if (err) {
+		vm_list_remove(&region->link);
+		insert_region(vm, region);
+		return err;
+	}
+	/* The mover frees the pages, since it may be looking at any of them. */
+	vm_order(vm, VM_ORDER_FREE, region, 0, 0);
+	return 0;
+}
+
+int vmem_unreserve(struct vmem *vm, void *addr)
+{
+	struct vm_region *region;
+	int err = vm_enter(vm);
+
+	if (err)
+		return err;
+	region = vm_region_at(vm, (uintptr_t)addr);
+	if (!region || region->base != (uintptr_t)addr) {
+		err = vm_fail(EINVAL, "vmem_unreserve: no region of this pager starts at %p", addr);
+	} else if (region->users) {
+		err = vm_fail(EBUSY, "the region at %p is leased: release its leases first", addr);
+	} else {
+		region->closing = true;
+		err = close_region(vm, region);
+		if (err)
+			region->closing = false;
+	}
+	vm_leave(vm);
+	return err;
+}

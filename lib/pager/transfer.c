@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: MIT
+/* A page's journey between its host frame and its disk slots. */
+#include <stdlib.h>
+
+#include "pager/mover.h"
+
+/* It owns its destination, and its source too once the page has abandoned it. */
+struct vm_transfer {
+	struct vmem *vm;
+	struct vm_list link;
+	struct vm_page *page;
+	struct vm_frame *frame;
+	struct vm_slot *slots;
+	uint32_t size;
+	uint32_t unfinished;
+	bool write;
+	bool submitted;
+	struct vm_error failure;
+	struct vm_part {
+		struct vm_spill_request request;
+		struct vm_transfer *transfer;
+	} parts[];
+};
+
+uint64_t vm_disk_room(const struct vmem *vm)
+{
+	const struct vm_disk *disk = &vm->disk;
+	uint64_t limit = disk->shortage.error.code ? disk->shortage.ceiling : vm->limits.disk;
+
+	return limit - vm_min(limit, disk->used);
+}
+
+void vm_slots_free(struct vmem *vm, struct vm_slot *slots, uint32_t size)
+{
+	for (size_t i = 0; i < size / VM_SLOT_SIZE; i++)
+		vm_spill_put_slot(vm->disk.spill, &slots[i]);
+	vm->disk.used -= size;
+	free(slots);
+}
+
+static int take_slots(struct vmem *vm, uint32_t size, struct vm_slot **taken)
+{
+	struct vm_slot *slots = calloc(size / VM_SLOT_SIZE, sizeof(*slots));
+
+	if (!slots)
+		return vm_fail(ENOMEM, "out of memory");
+	for (size_t i = 0; i < size / VM_SLOT_SIZE; i++) {
+		int err = vm_spill_take_slot(vm->disk.spill, &slots[i]);
+
+		if (err) {
+			vm_slots_free(vm, slots, i * VM_SLOT_SIZE);
+			return err;
+		}
+		vm->disk.used += VM_SLOT_SIZE;
+	}
+	vm->disk.peak = vm_max(vm->disk.peak, vm->disk.used);
+	*taken = slots;
+	return 0;
+}
+
+/* Until a caller asks anew, only slots that are freed from now on are tried. */
+static void note_shortage(struct vmem *vm, const struct vm_transfer *transfer)
+{
+	struct vm_shortage *shortage = &vm->disk.shortage;
+
+	shortage->ceiling = shortage->error.code ?
+				    shortage->ceiling - vm_min(shortage->ceiling, transfer->size) :
+				    vm->disk.used;
+	shortage->ceiling = vm_min(shortage->ceiling, vm->disk.used);
+	shortage->error = transfer->failure;
+}
+
+static void finish(struct vmem *vm, struct vm_transfer *transfer)
+{
+	struct vm_page *page = transfer->page;
+	bool failed = transfer->failure.code;
+
+	vm_list_remove(&transfer->link);
+	if (!page || (failed && transfer->write))
+		vm_slots_free(vm, transfer->slots, transfer->size);
+	else if (transfer->write)
+		page->slots = transfer->slots;
+	if (!page || (failed && !transfer->write))
+		vm_pool_put(&vm->host, transfer->frame);
+	else if (!transfer->write)
+		page->host = transfer->frame;
+	if (failed && transfer->write)
+		note_shortage(vm, transfer);
+	if (page) {
+		page->transfer = NULL;
+		vm_page_settle(vm, page);
+	}
+	if (page && failed && !transfer->write) {
+		/* Only a lease tries it again. */
+		page->parked = true;
+		vm_page_fail(vm, page, vm_error_raise(&transfer->failure));
+	}
+	free(transfer);
+	vm_mover_wake(vm);
+}
+
+static void part_done(struct vm_spill_request *request, int result)
+{
+	struct vm_transfer *transfer = container_of(request, struct vm_part, request)->transfer;
+	struct vmem *vm = transfer->vm;
+
+	pthread_mutex_lock(&vm->lock);
+	if (!result)
+		*(transfer->write ? &vm->moved.to_disk : &vm->moved.from_disk) += VM_SLOT_SIZE;
+	else if (!transfer->failure.code)
+		vm_error_save(&transfer->failure, result);
+	if (!--transfer->unfinished)
+		finish(vm, transfer);
+	pthread_mutex_unlock(&vm->lock);
+}
+
+static void submit_when_idle(struct vmem *vm, struct vm_transfer *transfer)
+{
+	struct vm_frame *frame = transfer->frame;
+	/* A write needs the frame's bytes; a read needs it to itself. */
+	int step = vm_await(vm, transfer->write ? vm_fence_poll(&vm->fences, frame->filled) :
+						  vm_frame_idle(vm, frame));
+
+	if (step < 0) {
+		vm_error_save(&transfer->failure, step);
+		finish(vm, transfer);
+	}
+	if (step != VM_DONE)
+		return;
+	vm_list_remove(&transfer->link);
+	vm_list_push_back(&vm->disk.running, &transfer->link);
+	transfer->submitted = true;
+	transfer->unfinished = transfer->size / VM_SLOT_SIZE;
+	for (uint32_t i = 0; i < transfer->unfinished; i++) {
+		struct vm_part *part = &transfer->parts[i];
+
+		part->transfer = transfer;
+		part->request.slot = &transfer->slots[i];
+		part->request.buffer = (void *)(frame->memory.address + i * VM_SLOT_SIZE);
+		part->request.write = transfer->write;
+		part->request.done = part_done;
+		vm_spill_submit(vm->disk.spill, &part->request);
+	}
+}
+
+void vm_transfers_submit(struct vmem *vm)
+{
+	vm_list_for_each_safe(link, &vm->disk.queued)
+		submit_when_idle(vm, container_of(link, struct vm_transfer, link));
+}
+
+static int start(struct vmem *vm, struct vm_page *page, struct vm_frame *frame,
+		 struct vm_slot *slots)
+{
+	struct vm_transfer *transfer =
+		calloc(1, sizeof(*transfer) + page->size / VM_SLOT_SIZE * sizeof(struct vm_part));
+
+	if (!transfer)
+		return vm_fail(ENOMEM, "out of memory");
+	transfer->vm = vm;
+	transfer->page = page;
+	transfer->frame = frame;
+	transfer->slots = slots;
+	transfer->size = page->size;
+	transfer->write = frame == page->host;
+	vm_list_push_back(&vm->disk.queued, &transfer->link);
+	page->transfer = transfer;
+	vm_page_settle(vm, page);
+	submit_when_idle(vm, transfer);
+	return VM_MOVED;
+}
+
+int vm_transfer_write(struct vmem *vm, struct vm_page *page)
+{
+	struct vm_slot *slots;
+	int step = take_slots(vm, page->size, &slots);
+
+	if (step)
+		return step;
+	step = start(vm, page, page->host, slots);
+	if (step < 0)
+		vm_slots_free(vm, slots, page->size);
+	return step;
+}
+
+int vm_transfer_read(struct vmem *vm, struct vm_page *page, struct vm_frame *host)
+{
+	int step = start(vm, page, host, page->slots);
+
+	if (step < 0)
+		vm_pool_put(&vm->host, host);
+	return step;
+}
+
+void vm_transfer_abandon(struct vmem *vm, struct vm_page *page)
+{
+	struct vm_transfer *transfer = page->transfer;
+
+	if (transfer->write)
+		page->host = NULL;
+	else
+		page->slots = NULL;
+	page->transfer = NULL;
+	transfer->page = NULL;
+	if (!transfer->submitted)
+		finish(vm, transfer);
+}
+
+void vm_transfers_count(const struct vmem *vm, uint64_t *host_bytes, uint64_t *disk_bytes)
+{
+	const struct vm_list *lists[] = { &vm->disk.queued, &vm->disk.running };
+
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
+		vm_list_for_each(link, lists[i]) {
+			const struct vm_transfer *transfer =
+				container_of(link, struct vm_transfer, link);
+
+			if (!transfer->page || !transfer->write)
+				*host_bytes += transfer->size;
+			if (!transfer->page || transfer->write)
+				*disk_bytes += transfer->size;
+		}
+	}
+}

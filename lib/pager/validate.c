@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: MIT
+/* Checks the books against the invariants in pager.h, by counting everything afresh. */
+#include "pager/mover.h"
+
+#define REQUIRE(condition)                                                                   \
+	do {                                                                                 \
+		if (!(condition))                                                            \
+			return vm_fail(EIO, "the pager's books are wrong: %s does not hold", \
+				       #condition);                                          \
+	} while (0)
+
+struct census {
+	uint64_t tally[VM_TALLIES];
+	uint64_t device;
+	uint64_t host;
+	uint64_t disk;
+	uint64_t fixed_on_device;
+	uint64_t fixed_on_host;
+	uint64_t hinted;
+	uint64_t pins;
+	uint64_t mappings;
+	uint64_t aliases;
+};
+
+static int check_frame(const struct vm_frame *frame, struct census *census)
+{
+	vm_list_for_each(link, &frame->aliases) {
+		const struct vm_page *page = container_of(link, struct vm_page, as_alias);
+
+		REQUIRE(page->mapped == frame && page->size == frame->memory.size);
+		/* Invariant 2: no other page gets a frame that an unaliased address still maps. */
+		REQUIRE(vm_page_aliased(page) || frame->owner == page || frame->draining);
+		census->aliases++;
+	}
+	REQUIRE(!frame->draining || !vm_page_aliased(vm_frame_leaver(frame)));
+	REQUIRE(frame->uses.count <= frame->uses.room);
+	return 0;
+}
+
+static int check_copies(const struct vm_page *page, struct census *census)
+{
+	const struct vm_frame *frame = page->frame, *host = page->host;
+
+	/* Invariant 1. */
+	REQUIRE(!page->written || page->content == VM_VALID || host || page->slots);
+	REQUIRE(page->written || (!host && !page->slots && !page->transfer));
+	REQUIRE(frame || page->content == VM_STALE);
+	REQUIRE(!page->kept || page->content == VM_VALID);
+	REQUIRE(!page->transfer || !host != !page->slots);
+	REQUIRE(!host || (host->memory.size == page->size && !vm_list_linked(&host->link)));
+	census->host += host ? page->size : 0;
+	census->disk += page->slots ? page->size : 0;
+	if (!frame)
+		return 0;
+	REQUIRE(frame->owner == page && frame->memory.size == page->size);
+	REQUIRE(!vm_list_linked(&frame->link) && !frame->draining);
+	census->device += page->size;
+	return check_frame(frame, census);
+}
+
+static int check_page(const struct vm_page *page, struct census *census)
+{
+	REQUIRE(page->tallied == vm_page_tallies(page));
+	REQUIRE(page->writers <= page->pins && page->fetchers <= page->pins);
+	REQUIRE(vm_list_linked(&page->on_device.order) == (page->frame && !vm_page_held(page)));
+	REQUIRE(vm_list_linked(&page->on_host.order) == !!page->host);
+	REQUIRE(vm_list_linked(&page->queue) ? page->hinted || page->pins : !page->hinted);
+	REQUIRE(vm_list_linked(&page->as_alias) == !!page->mapped);
+	for (int i = 0; i < VM_TALLIES; i++)
+		census->tally[i] += page->tallied >> i & 1 ? page->size : 0;
+	census->fixed_on_device += page->on_device.fixed ? page->size : 0;
+	census->fixed_on_host += page->on_host.fixed ? page->size : 0;
+	census->hinted += page->hinted ? page->size : 0;
+	census->pins += page->pins;
+	census->mappings += !!page->mapped;
+	return check_copies(page, census);
+}
+
+static int check_region(const struct vm_region *region, struct census *census)
+{
+	vm_list_for_each(link, &region->made) {
+		const struct vm_page *page = container_of(link, struct vm_page, in_region);
+
+		if (check_page(page, census))
+			return vm_fail(EIO, "%s for the page at %#llx", vm_error_text(),
+				       page->address);
+	}
+	return 0;
+}
+
+static int count_unowned(const struct vm_list *list, struct census *census, uint64_t *bytes)
+{
+	*bytes = 0;
+	vm_list_for_each(link, list) {
+		const struct vm_frame *frame = container_of(link, struct vm_frame, link);
+		int err = check_frame(frame, census);
+
+		if (err)
+			return err;
+		REQUIRE(!frame->owner);
+		*bytes += frame->memory.size;
+	}
+	return 0;
+}
+
+static int check_pool(const struct vm_pool *pool, struct census *census, uint64_t owned)
+{
+	const struct vm_list *lists[] = { &pool->free[0], &pool->free[1], &pool->draining,
+					  &pool->doomed };
+	uint64_t bytes[ARRAY_SIZE(lists)];
+
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
+		int err = count_unowned(lists[i], census, &bytes[i]);
+
+		if (err)
+			return err;
+	}
+	REQUIRE(bytes[0] == pool->free_bytes[0] && bytes[1] == pool->free_bytes[1]);
+	REQUIRE(bytes[2] == pool->draining_bytes);
+	REQUIRE(owned + bytes[0] + bytes[1] + bytes[2] + bytes[3] == pool->used);
+	return 0;
+}
+
+/* Invariant 4, and that a writer's page has no copy that it would leave behind. */
+static int check_leases(const struct vmem *vm, const struct census *census)
+{
+	uint64_t claims = 0;
+
+	vm_list_for_each(link, &vm->leases) {
+		const struct vmem_lease *lease = container_of(link, struct vmem_lease, link);
+
+		claims += lease->count;
+		for (size_t i = 0; i < lease->count && !vm_list_linked(&lease->as_loading); i++) {
+			const struct vm_page *page = lease->claims[i].page;
+
+			REQUIRE(page->pins && page->content == VM_VALID);
+			REQUIRE(page->mapped == page->frame && page->accessible);
+			REQUIRE(!lease->claims[i].write || vm_page_dirty(page));
+		}
+	}
+	REQUIRE(claims == census->pins);
+	return 0;
+}
+
+static int check_sums(const struct vmem *vm, const struct census *census)
+{
+	for (int i = 0; i < VM_TALLIES; i++)
+		REQUIRE(census->tally[i] == vm->tally[i]);
+	REQUIRE(census->disk == vm->disk.used);
+	REQUIRE(census->mappings == census->aliases);
+	REQUIRE(census->hinted == vm->hint_bytes);
+	REQUIRE(census->fixed_on_device == vm->device_level.fixed_bytes);
+	REQUIRE(census->fixed_on_host == vm->host_level.fixed_bytes);
+	/* Invariant 3. */
+	REQUIRE(vm->device.used <= vm->limits.device && vm->device.peak <= vm->limits.device);
+	REQUIRE(vm->host.used <= vm->limits.host && vm->host.peak <= vm->limits.host);
+	REQUIRE(vm->disk.used <= vm->disk.peak && vm->disk.peak <= vm->limits.disk);
+	REQUIRE(vm->tally[VM_HELD] <= vm->limits.device);
+	REQUIRE(vm->tally[VM_PROMISED] <= vm->capacity);
+	return 0;
+}
+
+int vm_validate(struct vmem *vm)
+{
+	struct census census = { 0 };
+	int err = 0;
+
+	for (size_t i = 0; i < vm->region_count && !err; i++) {
+		REQUIRE(!i || vm->regions[i - 1]->base + vm->regions[i - 1]->size <=
+				      vm->regions[i]->base);
+		err = check_region(vm->regions[i], &census);
+	}
+	vm_list_for_each(link, &vm->leaving)
+		if (!err)
+			err = check_region(container_of(link, struct vm_region, link), &census);
+	vm_transfers_count(vm, &census.host, &census.disk);
+	if (vm->mover.in_hand)
+		census.host += vm->mover.in_hand->memory.size;
+	if (!err)
+		err = check_pool(&vm->device, &census, census.device);
+	if (!err)
+		err = check_pool(&vm->host, &census, census.host);
+	if (!err)
+		err = check_leases(vm, &census);
+	return err ? err : check_sums(vm, &census);
+}
+
+void vm_validate_step(struct vmem *vm)
+{
+	if (vm->validating && !vm->broken.code && vm_validate(vm))
+		vm_break(vm);
+}
+
+int vmem_validate(struct vmem *vm)
+{
+	int err = vm_enter(vm);
+
+	if (err)
+		return err;
+	err = vm_validate(vm);
+	pthread_mutex_unlock(&vm->lock);
+	return err;
+}

@@ -1,0 +1,98 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Which pages a tier gives up. Pure: no driver, no I/O, no clock but the bytes leased so far.
+ *
+ * A model sweeps its memory in a cycle, so the page used longest ago is the one needed next. A
+ * level therefore holds most of its pages fixed, and streams the others through the rest of the
+ * tier, the ring. Among pages that are reused equally often, those of lowest rank are fixed; ranks
+ * follow the golden ratio, which spreads the streamed pages evenly over any cycle. A page that is
+ * reused much sooner than a fixed one takes its place.
+ */
+#ifndef VM_POLICY_LEVEL_H
+#define VM_POLICY_LEVEL_H
+
+#include "base/list.h"
+
+#define VM_RANKS 256
+
+/* How much a move is worth, which decides what may be evicted for it. */
+enum vm_urgency {
+	VM_TIDYING,   /* streamed pages that nobody expects */
+	VM_PREDICTED, /* the same */
+	VM_HINTED,    /* also fixed pages that show no sign of reuse */
+	VM_DEMANDED,  /* any */
+};
+
+/* One page at one level. Times count leased bytes. */
+struct vm_entry {
+	struct vm_list order;   /* on one of the level's lists while it could be evicted */
+	struct vm_list by_rank; /* likewise, if fixed */
+	uint64_t last_use;      /* 0 before the first */
+	uint64_t interval;      /* between uses, bursts left out; 0 if unknown */
+	uint64_t due;           /* the history's progress by which it is predicted to be used */
+	uint64_t hint_expiry;
+	uint32_t size;
+	uint8_t rank;
+	bool fixed;
+	bool hot;     /* reused so often that its rank does not count */
+	bool evicted; /* since its last use */
+};
+
+struct vm_moment {
+	uint64_t clock;    /* bytes leased so far */
+	uint64_t progress; /* see struct vm_history */
+	uint64_t capacity; /* bytes that the level may use now */
+};
+
+struct vm_level {
+	struct vm_moment now;
+	uint64_t fixed_bytes;
+
+	/* Each list has the entry that joined it first at its front. */
+	struct vm_list streamed;
+	struct vm_list predicted;
+	struct vm_list hinted;
+	struct vm_list fixed;
+	struct vm_list ranks[VM_RANKS];
+
+	uint64_t ring;
+	uint64_t least_ring;
+	bool ring_follows_leases;
+	uint64_t reloaded[3]; /* streamed bytes that this lease and the two before brought back */
+	uint64_t epoch_need;  /* the largest ring that this epoch called for */
+	uint64_t epoch_start;
+	uint64_t cycle; /* the interval of the last page that came back */
+};
+
+/* @ordinal counts pages in the order of their first use. */
+void vm_entry_init(struct vm_entry *entry, uint32_t size, uint64_t ordinal);
+
+void vm_level_init(struct vm_level *level, uint64_t least_ring, bool ring_follows_leases);
+
+/* Starts a lease; vm_level_use() then names each of its pages. */
+void vm_level_begin(struct vm_level *level, const struct vm_moment *now);
+void vm_level_use(struct vm_level *level, struct vm_entry *entry);
+
+/* Says whether the page is in the tier and free to leave. Repeating an answer changes nothing. */
+void vm_level_offer(struct vm_level *level, struct vm_entry *entry, bool evictable);
+
+/* The page is predicted for progress @due, or was named by a hint that holds until @expiry. */
+void vm_level_predict(struct vm_level *level, struct vm_entry *entry, uint64_t due);
+void vm_level_hint(struct vm_level *level, struct vm_entry *entry, uint64_t expiry);
+
+/* The level has no more use for the page, which becomes its first victim. */
+void vm_level_dismiss(struct vm_level *level, struct vm_entry *entry);
+
+/* The page has left the tier for want of room. */
+void vm_level_evicted(struct vm_level *level, struct vm_entry *entry);
+
+/* The page's bytes are gone, so its past says nothing of its future. */
+void vm_level_forget(struct vm_level *level, struct vm_entry *entry);
+
+bool vm_entry_expected(const struct vm_entry *entry);
+
+/* Victims, best first: the one after @previous, or the first for null. Null after the last. */
+struct vm_entry *vm_level_victim(const struct vm_level *level, const struct vm_entry *previous,
+				 enum vm_urgency urgency);
+
+#endif
