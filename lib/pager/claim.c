@@ -193,11 +193,12 @@ static int judge(struct vmem *vm, const struct vmem_lease *lease, const struct n
 	if (needs->unkept > vm->limits.device - vm->tally[VM_KEPT])
 		return too_big(vm, needs->unkept);
 	if (needs->unpromised > vm->capacity - vm->tally[VM_PROMISED])
-		return vm_fail(ENOSPC,
-			       "the tiers are full: they can store %s, hold %s, and this needs %s "
-			       "more; discard pages, or raise VMEM_HOST_LIMIT or VMEM_DISK_LIMIT",
-			       VM_SIZE(vm->capacity), VM_SIZE(vm->tally[VM_PROMISED]),
-			       VM_SIZE(needs->unpromised));
+		return vm_fail(
+			ENOSPC,
+			"the tiers are full: their limits allow %s, they hold %s, and this needs %s "
+			"more; discard pages, or raise VMEM_HOST_LIMIT or VMEM_DISK_LIMIT",
+			VM_SIZE(vm->capacity), VM_SIZE(vm->tally[VM_PROMISED]),
+			VM_SIZE(needs->unpromised));
 	if (vm->tally[VM_HELD] + needs->unheld <= vm->limits.device)
 		return 0;
 	err = check_deadlock(vm, lease);
