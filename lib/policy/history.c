@@ -43,6 +43,25 @@ static void advance(struct vm_history *history, uint64_t leases)
 	history->confidence = vm_min(history->confidence + 1, CERTAIN);
 }
 
+static uint64_t end_of(const struct vm_history *history, uint64_t lease)
+{
+	return lease == history->latest ? history->key_count : logged(history, lease + 1)->start;
+}
+
+static uint64_t pages_of(const struct vm_history *history, uint64_t lease)
+{
+	return end_of(history, lease) - logged(history, lease)->start;
+}
+
+/*
+ * What follows the latest lease, whose oldest page was last used by @seen. If it is much the
+ * smaller it only leads up to that one, as an append does to the attention over its layer.
+ */
+static uint64_t successor(const struct vm_history *history, uint64_t seen)
+{
+	return seen + (2 * pages_of(history, history->latest) > pages_of(history, seen));
+}
+
 /* Whether the latest lease is the predicted one, or near it. */
 static bool follow(struct vm_history *history)
 {
@@ -56,9 +75,8 @@ static bool follow(struct vm_history *history)
 	}
 	if (!seen || seen + BEHIND < next || seen > next + AHEAD)
 		return false;
-	/* `seen` is a last use, which may be the second of a pair, so one ahead counts as level. */
-	if (seen >= next)
-		advance(history, vm_max(seen - next, 1));
+	if (seen >= next && successor(history, seen) > next)
+		advance(history, successor(history, seen) - next);
 	return true;
 }
 
@@ -74,7 +92,7 @@ void vm_history_end(struct vm_history *history)
 	history->confidence /= 2;
 	if (history->confidence)
 		return;
-	history->next = seen + 1;
+	history->next = successor(history, seen);
 	history->progress += 2 * HORIZON;
 }
 
@@ -94,14 +112,12 @@ bool vm_history_predict(const struct vm_history *history, struct vm_forecast *fo
 	}
 	for (; forecast->due - history->progress <= HORIZON; forecast->due++) {
 		uint64_t lease = history->next + (forecast->due - history->progress - 1);
-		bool last = lease == history->latest;
-		uint64_t end = last ? history->key_count : logged(history, lease + 1)->start;
 
-		if (forecast->position < end) {
+		if (forecast->position < end_of(history, lease)) {
 			*key = history->keys[forecast->position % VM_HISTORY_PAGES];
 			return true;
 		}
-		if (last)
+		if (lease == history->latest)
 			break;
 	}
 	return false;

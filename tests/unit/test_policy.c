@@ -1,0 +1,284 @@
+// SPDX-License-Identifier: MIT
+/* The policy alone, driving a model of one tier that holds whole pages and never prefetches. */
+#include <stdlib.h>
+
+#include "policy/history.h"
+#include "policy/level.h"
+#include "support/gpu.h"
+
+#define PAGE 4096
+#define PAGES 4000
+#define CAPACITY 1000
+
+static struct model {
+	struct vm_level level;
+	struct vm_history history;
+	struct vm_entry entries[PAGES];
+	uint64_t last_lease[PAGES];
+	bool resident[PAGES];
+	size_t residents;
+	size_t misses;
+	uint64_t clock;
+} * model;
+
+static int make_model(void **state)
+{
+	model = calloc(1, sizeof(*model));
+	if (!model)
+		return -1;
+	vm_level_init(&model->level, CAPACITY / 32 * PAGE, true);
+	for (size_t i = 0; i < PAGES; i++)
+		vm_entry_init(&model->entries[i], PAGE, i);
+	return 0;
+}
+
+static int free_model(void **state)
+{
+	free(model);
+	return 0;
+}
+
+static void bring_in(size_t page)
+{
+	if (model->residents == CAPACITY) {
+		struct vm_entry *victim = vm_level_victim(&model->level, NULL, VM_DEMANDED);
+
+		assert_non_null(victim);
+		vm_level_offer(&model->level, victim, false);
+		vm_level_evicted(&model->level, victim);
+		model->resident[victim - model->entries] = false;
+		model->residents--;
+	}
+	model->resident[page] = true;
+	model->residents++;
+	model->misses++;
+}
+
+static void lease(size_t first, size_t count)
+{
+	struct vm_moment now = { .capacity = CAPACITY * PAGE };
+
+	vm_history_begin(&model->history);
+	for (size_t page = first; page < first + count; page++) {
+		vm_history_add(&model->history, page + 1, &model->last_lease[page]);
+		vm_level_offer(&model->level, &model->entries[page], false);
+	}
+	vm_history_end(&model->history);
+	model->clock += count * PAGE;
+	now.clock = model->clock;
+	now.progress = model->history.progress;
+	vm_level_begin(&model->level, &now);
+	for (size_t page = first; page < first + count; page++) {
+		vm_level_use(&model->level, &model->entries[page]);
+		if (!model->resident[page])
+			bring_in(page);
+	}
+	for (size_t page = first; page < first + count; page++)
+		vm_level_offer(&model->level, &model->entries[page], true);
+}
+
+/* Sweeps @pages from @first, @cycles times; the misses of the last sweep. */
+static size_t sweep(size_t first, size_t pages, size_t per_lease, int cycles)
+{
+	for (int cycle = 0; cycle < cycles; cycle++) {
+		model->misses = 0;
+		for (size_t page = 0; page < pages; page += per_lease)
+			lease(first + page, per_lease);
+	}
+	return model->misses;
+}
+
+static void what_fits_never_misses_again(void **state)
+{
+	assert_int_equal(sweep(0, CAPACITY, 10, 2), 0);
+	assert_int_equal(sweep(0, CAPACITY, 250, 20), 0);
+}
+
+static void a_cycle_misses_its_overflow_and_the_ring(void **state)
+{
+	static const size_t lengths[] = { 1100, 1500, 2000, 4000 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
+		size_t overflow = lengths[i] - CAPACITY;
+
+		assert_in_range(sweep(0, lengths[i], 10, 4), overflow, overflow + CAPACITY / 20);
+	}
+}
+
+static void streamed_pages_are_spread_over_the_cycle(void **state)
+{
+	sweep(0, 1250, 10, 4);
+	for (size_t first = 0; first < 1250; first += 50) {
+		model->misses = 0;
+		sweep(first, 50, 10, 1);
+		/* 281 of 1,250 pages are streamed, so about 11 of each 50. */
+		assert_in_range(model->misses, 8, 15);
+	}
+}
+
+static void the_classes_come_to_rest(void **state)
+{
+	bool fixed[1500];
+
+	sweep(0, 1500, 100, 5);
+	for (size_t page = 0; page < 1500; page++)
+		fixed[page] = model->entries[page].fixed;
+	for (int cycle = 0; cycle < 30; cycle++) {
+		sweep(0, 1500, 100, 1);
+		for (size_t page = 0; page < 1500; page++)
+			assert_int_equal(model->entries[page].fixed, fixed[page]);
+	}
+}
+
+static void bursts_of_use_do_not_upset_a_cycle(void **state)
+{
+	for (int cycle = 0; cycle < 5; cycle++) {
+		model->misses = 0;
+		for (size_t page = 0; page < 1200; page += 10)
+			for (int layer = 0; layer < 16; layer++)
+				lease(page, 10);
+	}
+	assert_in_range(model->misses, 200, 250);
+}
+
+static void a_new_phase_takes_over(void **state)
+{
+	sweep(0, 900, 10, 5);
+	assert_int_equal(sweep(2000, 900, 10, 4), 0);
+	assert_int_equal(sweep(0, 900, 10, 4), 0);
+}
+
+static void a_scan_leaves_the_working_set_alone(void **state)
+{
+	sweep(0, 900, 10, 3);
+	sweep(1000, 3000, 10, 1);
+	assert_int_equal(sweep(0, 900, 10, 1), 0);
+}
+
+static void frequent_pages_stay_where_there_is_no_cycle(void **state)
+{
+	uint64_t seed = 1;
+
+	/* Nine uses in ten go to the last 500 pages, after the others have filled the tier. */
+	sweep(0, PAGES, 1, 1);
+	for (int use = 0; use < 200000; use++) {
+		uint64_t random = vm_random(&seed);
+
+		if (use == 100000)
+			model->misses = 0;
+		lease(random % 10 ? PAGES - 1 - random / 10 % 500 : random / 10 % (PAGES - 500), 1);
+	}
+	/* With all 500 resident, 6 in 7 of the other 10,000 uses miss: 8,571. */
+	assert_in_range(model->misses, 8000, 11000);
+}
+
+static void expected_pages_are_only_taken_on_demand(void **state)
+{
+	struct vm_level *level = &model->level;
+	struct vm_entry *entry = NULL;
+	size_t streamed = 0, all = 0;
+
+	sweep(0, 1100, 10, 3);
+	while ((entry = vm_level_victim(level, NULL, VM_PREDICTED))) {
+		if (streamed++ % 2)
+			vm_level_hint(level, entry, model->clock + PAGE);
+		else
+			vm_level_predict(level, entry, model->history.progress + 1);
+	}
+	assert_true(streamed >= CAPACITY / 32);
+	assert_null(vm_level_victim(level, NULL, VM_HINTED));
+	while ((entry = vm_level_victim(level, entry, VM_DEMANDED)))
+		assert_int_equal(entry->fixed, all++ >= streamed);
+	assert_int_equal(all, CAPACITY);
+}
+
+static void hints_lapse(void **state)
+{
+	struct vm_entry *entry;
+
+	sweep(0, CAPACITY, 10, 1);
+	entry = vm_level_victim(&model->level, NULL, VM_TIDYING);
+	vm_level_hint(&model->level, entry, model->clock + 15 * PAGE);
+	lease(0, 10);
+	assert_true(vm_entry_expected(entry));
+	lease(10, 10);
+	assert_false(vm_entry_expected(entry));
+}
+
+static uint64_t next_prediction(void)
+{
+	struct vm_forecast forecast = { 0 };
+	uint64_t key = 0;
+
+	return vm_history_predict(&model->history, &forecast, &key) ? key - 1 : PAGES;
+}
+
+static void a_cycle_is_predicted_from_its_second_turn(void **state)
+{
+	struct vm_forecast forecast = { 0 };
+	uint64_t key;
+
+	sweep(0, 100, 5, 1);
+	assert_int_equal(next_prediction(), PAGES);
+	sweep(0, 20, 5, 1);
+	for (size_t ahead = 0; ahead < 100; ahead++, forecast.position++) {
+		assert_true(vm_history_predict(&model->history, &forecast, &key));
+		assert_int_equal(key - 1, (20 + ahead) % 100);
+	}
+	assert_false(vm_history_predict(&model->history, &forecast, &key));
+}
+
+/* As a KV cache does it: a small lease and then a large one, which grows from turn to turn. */
+static void leases_that_change_are_still_followed(void **state)
+{
+	for (size_t turn = 0; turn < 20; turn++) {
+		for (size_t layer = 0; layer < 16; layer++) {
+			lease(layer * 40 + 4 + turn, 1);
+			lease(layer * 40, 5 + turn);
+			if (turn >= 2)
+				assert_int_equal(next_prediction() / 40, (layer + 1) % 16);
+		}
+	}
+}
+
+static void random_use_is_seldom_predicted(void **state)
+{
+	size_t predictions = 0;
+	uint64_t seed = 2;
+
+	for (int use = 0; use < 10000; use++) {
+		lease(vm_random(&seed) % 500, 1);
+		predictions += next_prediction() != PAGES;
+	}
+	assert_in_range(predictions, 0, 100);
+}
+
+static void prediction_outlasts_the_log(void **state)
+{
+	sweep(0, 3000, 3, 2 * VM_HISTORY_PAGES / 3000);
+	assert_int_equal(next_prediction(), 0);
+}
+
+#define MODEL_TEST(test) cmocka_unit_test_setup_teardown(test, make_model, free_model)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		MODEL_TEST(what_fits_never_misses_again),
+		MODEL_TEST(a_cycle_misses_its_overflow_and_the_ring),
+		MODEL_TEST(streamed_pages_are_spread_over_the_cycle),
+		MODEL_TEST(the_classes_come_to_rest),
+		MODEL_TEST(bursts_of_use_do_not_upset_a_cycle),
+		MODEL_TEST(a_new_phase_takes_over),
+		MODEL_TEST(a_scan_leaves_the_working_set_alone),
+		MODEL_TEST(frequent_pages_stay_where_there_is_no_cycle),
+		MODEL_TEST(expected_pages_are_only_taken_on_demand),
+		MODEL_TEST(hints_lapse),
+		MODEL_TEST(a_cycle_is_predicted_from_its_second_turn),
+		MODEL_TEST(leases_that_change_are_still_followed),
+		MODEL_TEST(random_use_is_seldom_predicted),
+		MODEL_TEST(prediction_outlasts_the_log),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
