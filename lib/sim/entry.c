@@ -14,6 +14,10 @@
 /* Per-thread default streams came with CUDA 7. */
 #define PER_THREAD_SINCE 7000
 
+#define RESOLVER_FLAGS                                 \
+	((uint64_t)CU_GET_PROC_ADDRESS_LEGACY_STREAM | \
+	 CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
+
 enum call_id {
 #define CALL_ID(name, ...) CALL_##name,
 	SIM_ENTRIES(CALL_ID, SIM_SKIP) CALL_COUNT
@@ -132,18 +136,18 @@ static enum call_id find_call(const char *name)
 CUresult sim_GetProcAddress(const char *name, void **address, int version, uint64_t flags,
 			    CUdriverProcAddressQueryResult *status)
 {
-	bool per_thread = flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM &&
-			  version >= PER_THREAD_SINCE;
+	bool per_thread = flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
 	const struct symbol *best = NULL;
 	enum call_id id;
 
-	if (!name || !address || version > SIM_VERSION ||
-	    flags > CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
+	if (!name || !address || version > SIM_VERSION || (flags & ~RESOLVER_FLAGS))
 		return CUDA_ERROR_INVALID_VALUE;
 	id = find_call(name);
 	for (const struct symbol *at = symbols; at < symbols + ARRAY_SIZE(symbols); at++)
 		if (at->id == id && at->since <= version && (!best || at->since > best->since))
 			best = at;
+	if (best && per_thread && best->per_thread != best->legacy && version < PER_THREAD_SINCE)
+		best = NULL;
 	*address = !best ? NULL : per_thread ? best->per_thread : best->legacy;
 	if (status && id == CALL_COUNT)
 		*status = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;

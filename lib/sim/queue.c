@@ -68,7 +68,7 @@ void sim_op_hold(struct sim_op **holder, struct sim_op *op)
 	if (op)
 		op->refs++;
 	*holder = op;
-	sim_op_put(old);
+	sim_op_put(old); /* NOLINT(clang-analyzer-unix.Malloc): it cannot count references */
 }
 
 bool sim_op_poll(struct sim_op *op)

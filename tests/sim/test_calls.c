@@ -103,6 +103,8 @@ static void the_resolver_picks_by_version_and_stream(void **state)
 	assert_cu(cuGetProcAddress("cuMemCreate", &found, 10010, 0, &status));
 	assert_int_equal(status, CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT);
 	assert_null(found);
+	assert_cu(cuGetProcAddress("cuLaunchKernel", &found, 4000, PER_THREAD, &status));
+	assert_int_equal(status, CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT);
 	assert_cu(cuGetProcAddress("cuMemAlloc_v2", &found, 12000, 0, &status));
 	assert_int_equal(status, CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
 	assert_null(found);

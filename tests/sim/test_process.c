@@ -218,7 +218,7 @@ static void forking_and_exiting_are_safe_while_streams_run(void *unused)
 	exit(0);
 }
 
-static int shared;
+static volatile int shared;
 static atomic_bool written; /* used relaxed, so that it orders nothing */
 
 static void *write_then_call(void *unused)
@@ -237,7 +237,7 @@ static void race_around_driver_calls(void)
 	while (!atomic_load_explicit(&written, memory_order_relaxed))
 		dawdle();
 	cuStreamQuery(s1);
-	*(volatile int *)&shared = 2;
+	shared = 2;
 	pthread_join(thread, NULL);
 }
 

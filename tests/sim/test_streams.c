@@ -99,7 +99,7 @@ static CUresult own_stream_id(void *id)
 
 static void each_thread_has_a_default_stream(void **state)
 {
-	unsigned long long mine, by_symbol, other, legacy;
+	unsigned long long mine = 0, by_symbol, other = 0, legacy;
 	CUdeviceptr page = page_of_one();
 
 	assert_cu(own_stream_id(&mine));
