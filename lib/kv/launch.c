@@ -243,9 +243,11 @@ static uint32_t count_workers(const struct attend_plan *plan, const struct vm_at
 	wanted = vm_min(plan->shape.grid[1], vm_div_up(count * tiles, SHARE_MIN_TILES));
 	room = (attend->workspace_bytes - OWNERS_BYTES) /
 	       worker_bytes(attend->q_heads, plan->head_dim);
-	if (wanted < 2 || (room < wanted && room <= count && 2 * room < wanted) || room < 2)
+	/* With room for less than half a wave, whole sequences may keep more of the GPU busy. */
+	if (2 * room < wanted && room <= count)
 		return 0;
-	return vm_min(wanted, room);
+	wanted = vm_min(wanted, room);
+	return wanted < 2 ? 0 : wanted;
 }
 
 static int launch_merge(const struct vm_kernels *kernels, const struct attend_plan *plan,

@@ -25,7 +25,10 @@ struct vm_layer {
 	enum vmem_dtype dtype;
 };
 
-/* Writes tokens [first, first + tokens) of a sequence, which may be none, and sets its length. */
+/*
+ * Writes tokens [first, first + tokens) of a sequence, which may be none, and sets its length.
+ * Items of one call that name the same sequence must agree on the length.
+ */
 struct vm_append {
 	uint32_t sequence;
 	uint32_t first;
@@ -54,7 +57,7 @@ struct vm_attend {
 int vm_kernels_load(const struct vm_gpu *gpu, struct vm_kernels **kernels);
 void vm_kernels_unload(struct vm_kernels *kernels);
 
-/* The scratch that lets any launch with this head size fill the GPU. */
+/* The scratch that lets a launch with this head size fill the GPU. It must be 16-byte aligned. */
 uint64_t vm_kernels_workspace(const struct vm_kernels *kernels, uint32_t head_dim);
 
 /* @k and @v are packed [token][head][dim], in the order of @items; both 0 writes zeros. */
