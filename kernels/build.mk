@@ -34,6 +34,9 @@ $(FATBIN).flags: always
 $(FATBIN): $(filter-out kernels/image.h,$(wildcard kernels/*.cu kernels/*.h)) $(FATBIN).flags
 	$(NVCC) -fatbin -std=c++17 -I. $(NVCCFLAGS) $(if $(WERROR),-Werror=all-warnings) $(GENCODE) \
 		-Xfatbin=-compress-all kernels/all.cu -o $@
+else
+$(FATBIN): always
+	$(error The GPU kernels need nvcc: install the CUDA toolkit, or set NVCC to its path)
 endif
 
 include lib/sim/warp/build.mk
