@@ -33,7 +33,7 @@ struct region {
 	char *addr;
 	unsigned char *bytes; /* the model */
 	size_t size;
-	size_t page_size;
+	size_t bulk_pages; /* the first so many move in groups, and the others one by one */
 	bool shared;
 	struct stream *last; /* the stream of this thread's latest work on it */
 	struct {
@@ -67,29 +67,40 @@ struct actor {
 	struct region regions[OWN_REGIONS + 1]; /* the last is its view of the shared one */
 	struct held held[MAX_HELD];
 	size_t held_count;
-	uint64_t stored, quota; /* bytes, in its own regions */
-	uint64_t kept;
+	size_t quota;
+};
+
+/* Of a thread's own regions. These, the quota and the costs are in small pages. */
+struct usage {
+	size_t stored;
+	size_t kept;
+	size_t charged; /* against the capacity: either of those */
 };
 
 /* What a set of ranges needs, counting each page once. */
 struct cost {
-	uint64_t resident; /* but for kept pages */
-	uint64_t unwritten;
+	uint64_t resident;  /* but for kept pages */
+	uint64_t uncharged; /* that it would write */
 	bool busy;
 };
 
 static struct shape shape;
 static struct actor actors[MAX_THREADS];
-static uint64_t seed, steps, bulk_page_size;
+static uint64_t seed, steps;
+static size_t bulk_group; /* the small pages in a bulk one */
 
 static size_t first_page(const struct range *range)
 {
-	return range->offset / range->region->page_size;
+	size_t page = range->offset / PAGE;
+
+	return page < range->region->bulk_pages ? vm_round_down(page, bulk_group) : page;
 }
 
 static size_t end_page(const struct range *range)
 {
-	return vm_div_up(range->offset + range->size, range->region->page_size);
+	size_t page = vm_div_up(range->offset + range->size, PAGE);
+
+	return page < range->region->bulk_pages ? vm_round_up(page, bulk_group) : page;
 }
 
 static uint64_t below(struct actor *actor, uint64_t bound)
@@ -106,15 +117,29 @@ static bool expect(struct actor *actor, const char *what, int result, int expect
 	return result == 0;
 }
 
-static uint64_t page_bytes(const struct region *region, size_t page)
+static struct range whole(struct region *region)
 {
-	return vm_min(region->page_size, region->size - page * region->page_size);
+	return (struct range){ region, 0, region->size, VMEM_READ };
+}
+
+static struct usage usage_of(const struct actor *actor)
+{
+	struct usage usage = { 0 };
+
+	for (const struct region *region = actor->regions; !region->shared; region++) {
+		for (size_t page = 0; page < MAX_PAGES; page++) {
+			usage.stored += region->pages[page].written;
+			usage.kept += region->pages[page].kept;
+			usage.charged += region->pages[page].written || region->pages[page].kept;
+		}
+	}
+	return usage;
 }
 
 /* Of the device limit, what a thread may keep. The rest is always there for a lease. */
 static uint64_t keep_allowance(void)
 {
-	return shape.device / 2 / shape.threads * PAGE;
+	return shape.device / 2 / shape.threads;
 }
 
 static struct cost cost_of(const struct actor *actor, const struct range *ranges, size_t count)
@@ -127,15 +152,13 @@ static struct cost cost_of(const struct actor *actor, const struct range *ranges
 		size_t r = region - actor->regions;
 
 		for (size_t page = first_page(range); page < end_page(range); page++) {
-			if (!seen[r][page] && !region->pages[page].kept)
-				cost.resident += page_bytes(region, page);
+			cost.resident += !seen[r][page] && !region->pages[page].kept;
 			seen[r][page] = true;
 			cost.busy |= region->pages[page].kept || region->pages[page].leases;
 			if (range->access == VMEM_READ || writes[r][page])
 				continue;
 			writes[r][page] = true;
-			if (!region->pages[page].written)
-				cost.unwritten += page_bytes(region, page);
+			cost.uncharged += !region->pages[page].written && !region->pages[page].kept;
 		}
 	}
 	return cost;
@@ -160,6 +183,11 @@ static struct range random_range(struct actor *actor, struct region *region)
 	}
 	range.size = vm_min(range.size, region->size - range.offset);
 	return range;
+}
+
+static struct range own_range(struct actor *actor)
+{
+	return random_range(actor, &actor->regions[below(actor, OWN_REGIONS)]);
 }
 
 static struct range any_range(struct actor *actor)
@@ -215,18 +243,14 @@ static void work_on(struct actor *actor, struct stream *stream, const struct ran
 		store(actor, stream, range->region, range->offset + place, size);
 }
 
-static void count_lease(struct actor *actor, const struct held *held, int change)
+static void count_lease(const struct held *held, int change)
 {
-	for (const struct range *range = held->ranges; range < held->ranges + held->count;
-	     range++) {
-		struct region *region = range->region;
+	for (size_t i = 0; i < held->count; i++) {
+		const struct range *range = &held->ranges[i];
 
 		for (size_t page = first_page(range); page < end_page(range); page++) {
-			region->pages[page].leases += change;
-			if (range->access == VMEM_READ || region->pages[page].written)
-				continue;
-			region->pages[page].written = true;
-			actor->stored += page_bytes(region, page);
+			range->region->pages[page].leases += change;
+			range->region->pages[page].written |= range->access != VMEM_READ;
 		}
 	}
 }
@@ -241,7 +265,7 @@ static void release_one(struct actor *actor)
 	if (below(actor, 2))
 		work_on(actor, held->stream, &held->ranges[0]);
 	expect(actor, "release", vmem_release(held->lease), 0);
-	count_lease(actor, held, -1);
+	count_lease(held, -1);
 	*held = actor->held[--actor->held_count];
 }
 
@@ -256,9 +280,9 @@ static bool acquire(struct actor *actor, struct held *held)
 {
 	struct cost cost = cost_of(actor, held->ranges, held->count);
 	uint64_t others_keep = (shape.threads - 1) * keep_allowance();
-	uint64_t room = shape.device * PAGE - actor->kept;
+	uint64_t room = shape.device - usage_of(actor).kept;
 	bool too_big = cost.resident > room;
-	bool too_much = actor->stored + cost.unwritten > actor->quota;
+	bool too_much = usage_of(actor).charged + cost.uncharged > actor->quota;
 	struct vmem_span spans[MAX_SPANS];
 	int err;
 
@@ -275,7 +299,7 @@ static bool acquire(struct actor *actor, struct held *held)
 		release_one(actor);
 	if (!expect(actor, "acquire", err, too_big ? -E2BIG : too_much ? -ENOSPC : 0))
 		return false;
-	count_lease(actor, held, 1);
+	count_lease(held, 1);
 	actor->held[actor->held_count++] = *held;
 	return true;
 }
@@ -326,63 +350,53 @@ static void move(struct actor *actor)
 		expect(actor, "advice to move", err, busy ? -EBUSY : 0);
 }
 
-static void forget_page(struct actor *actor, struct region *region, size_t page)
-{
-	if (!region->pages[page].written)
-		return;
-	region->pages[page].written = false;
-	actor->stored -= page_bytes(region, page);
-	memset(region->bytes + page * region->page_size, 0, page_bytes(region, page));
-}
-
 static void discard(struct actor *actor)
 {
-	struct region *region = &actor->regions[below(actor, OWN_REGIONS)];
-	size_t page = below(actor, vm_div_up(region->size, region->page_size));
-	struct range range = { region, page * region->page_size, page_bytes(region, page), 0 };
+	struct range range = own_range(actor);
+	size_t first = first_page(&range), end = end_page(&range);
 	bool busy = cost_of(actor, &range, 1).busy;
 
+	range.offset = first * PAGE;
+	range.size = (end - first) * PAGE;
 	if (!expect(actor, "discard", advise(&range, VMEM_ADVISE_DISCARD), busy ? -EBUSY : 0))
 		return;
-	forget_page(actor, region, page);
+	memset(range.region->bytes + range.offset, 0, range.size);
+	for (size_t page = first; page < end; page++)
+		range.region->pages[page].written = false;
 }
 
-static void mark_kept(struct actor *actor, const struct range *range, bool kept)
-{
-	struct region *region = range->region;
-
-	for (size_t page = first_page(range); page < end_page(range); page++) {
-		actor->kept -= region->pages[page].kept ? page_bytes(region, page) : 0;
-		region->pages[page].kept = kept;
-		actor->kept += kept ? page_bytes(region, page) : 0;
-	}
-}
-
+/* Keeping a page takes up capacity as writing it does. */
 static void keep_or_stop(struct actor *actor)
 {
-	struct range range = random_range(actor, &actor->regions[below(actor, OWN_REGIONS)]);
-	bool keep = actor->kept + cost_of(actor, &range, 1).resident <= keep_allowance();
+	struct range range = own_range(actor);
+	struct usage usage = usage_of(actor);
+	struct cost cost;
+	bool keep;
 	int err;
 
-	if (!keep) {
-		range.offset = 0;
-		range.size = range.region->size;
-	}
+	range.access = VMEM_WRITE;
+	cost = cost_of(actor, &range, 1);
+	keep = usage.kept + cost.resident <= keep_allowance() &&
+	       usage.charged + cost.uncharged <= actor->quota;
+	if (!keep)
+		range = whole(range.region);
 	err = advise(&range, keep ? VMEM_ADVISE_KEEP : VMEM_ADVISE_NORMAL);
-	if (keep && err == -EDEADLK && actor->held_count)
+	if ((keep && err == -EDEADLK && actor->held_count) ||
+	    !expect(actor, "advice to keep", err, 0))
 		return;
-	if (expect(actor, "advice to keep", err, 0))
-		mark_kept(actor, &range, keep);
+	for (size_t page = first_page(&range); page < end_page(&range); page++)
+		range.region->pages[page].kept = keep;
 }
 
 /* A thread's regions together are always larger than its quota. */
 static void reserve(struct actor *actor, struct region *region)
 {
 	unsigned int flags = below(actor, (VMEM_RESERVE_BULK | VMEM_RESERVE_ALIAS) + 1);
-	size_t pages = actor->quota / PAGE / OWN_REGIONS + 1 + below(actor, 2);
+	size_t pages = actor->quota / OWN_REGIONS + 1 + below(actor, 2);
 
-	*region = (struct region){ .size = pages * PAGE,
-				   .page_size = flags & VMEM_RESERVE_BULK ? bulk_page_size : PAGE };
+	*region = (struct region){ .size = pages * PAGE };
+	if (flags & VMEM_RESERVE_BULK)
+		region->bulk_pages = vm_round_down(pages, bulk_group);
 	region->bytes = calloc(1, region->size);
 	if (!region->bytes || pages > MAX_PAGES)
 		abort();
@@ -392,16 +406,12 @@ static void reserve(struct actor *actor, struct region *region)
 static void replace_region(struct actor *actor)
 {
 	struct region *region = &actor->regions[below(actor, OWN_REGIONS)];
-	struct range all = { region, 0, region->size, 0 };
 	bool leased = false;
 
-	for (size_t page = first_page(&all); page < end_page(&all); page++)
+	for (size_t page = 0; page < MAX_PAGES; page++)
 		leased |= region->pages[page].leases;
 	if (!expect(actor, "unreserve", vmem_unreserve(vm, region->addr), leased ? -EBUSY : 0))
 		return;
-	mark_kept(actor, &all, false);
-	for (size_t page = first_page(&all); page < end_page(&all); page++)
-		actor->stored -= region->pages[page].written ? page_bytes(region, page) : 0;
 	free(region->bytes);
 	reserve(actor, region);
 }
@@ -410,11 +420,11 @@ static void replace_region(struct actor *actor)
 static void fill_up(struct actor *actor)
 {
 	for (struct region *region = actor->regions; !region->shared; region++) {
-		for (size_t offset = 0; offset < region->size; offset += region->page_size) {
+		for (size_t offset = 0; offset < region->size; offset += PAGE) {
 			struct held held = { .ranges = { { region, offset, PAGE, VMEM_WRITE } },
 					     .count = 1 };
 
-			if (region->pages[offset / region->page_size].written)
+			if (region->pages[offset / PAGE].written)
 				continue;
 			release_all(actor);
 			if (acquire(actor, &held))
@@ -465,7 +475,7 @@ static void compare_every_byte(const struct region *region)
 
 static struct region make_shared_region(void)
 {
-	struct region shared = { .size = SHARED_PAGES * PAGE, .page_size = PAGE, .shared = true };
+	struct region shared = { .size = SHARED_PAGES * PAGE, .shared = true };
 
 	region_flags = seed % 2 ? VMEM_RESERVE_ALIAS : 0;
 	shared.addr = reserve_pages(SHARED_PAGES);
@@ -484,7 +494,7 @@ static void start_actor(unsigned int index, const struct region *shared)
 	*actor = (struct actor){ .index = index,
 				 .streams = &streams[index * STREAMS],
 				 .random = vm_mix(seed) + vm_mix(shape.device << 8 | index),
-				 .quota = (pages + index) / shape.threads * PAGE };
+				 .quota = (pages + index) / shape.threads };
 	assert_cu(cu->EventCreate(&actor->handover, CU_EVENT_DISABLE_TIMING));
 	for (size_t i = 0; i < OWN_REGIONS; i++)
 		reserve(actor, &actor->regions[i]);
@@ -494,12 +504,12 @@ static void start_actor(unsigned int index, const struct region *shared)
 
 static void run_model(struct shape chosen)
 {
-	uint64_t stored = SHARED_PAGES * PAGE, kept = 0;
+	uint64_t stored = SHARED_PAGES, kept = 0;
 	struct region shared;
 
 	shape = chosen;
 	open_pager(shape.device, shape.host, shape.disk);
-	bulk_page_size = stats().bulk_page_bytes;
+	bulk_group = stats().bulk_page_bytes / PAGE;
 	if (sim)
 		sim->set_delays(seed, shape.max_delay_us);
 	shared = make_shared_region();
@@ -507,12 +517,12 @@ static void run_model(struct shape chosen)
 		start_actor(i, &shared);
 	for (struct actor *actor = actors; actor < actors + shape.threads; actor++) {
 		assert_int_equal(pthread_join(actor->thread, NULL), 0);
-		stored += actor->stored;
-		kept += actor->kept;
+		stored += usage_of(actor).stored;
+		kept += usage_of(actor).kept;
 	}
 	settle();
-	assert_int_equal(stats().stored_bytes, stored);
-	assert_int_equal(stats().kept_bytes, kept);
+	assert_int_equal(stats().stored_bytes, stored * PAGE);
+	assert_int_equal(stats().kept_bytes, kept * PAGE);
 	for (struct actor *actor = actors; actor < actors + shape.threads; actor++) {
 		for (struct region *region = actor->regions; !region->shared; region++) {
 			compare_every_byte(region);
@@ -542,7 +552,8 @@ static void three_threads_in_tight_tiers(void **state)
 
 static void two_threads_with_room_for_bulk_pages(void **state)
 {
-	run_model((struct shape){ 32, 6, 24, 2, 200 });
+	run_model((struct shape){ 16, 16, 12, 2, 200 });
+	assert_true(bulk_group > 1);
 }
 
 static uint64_t number_from(const char *variable, uint64_t otherwise)

@@ -342,7 +342,7 @@ static void fill_to_capacity(size_t device, size_t host, size_t disk)
 	write_pages(region, pages, 1);
 	assert_int_equal(stats().stored_bytes, stats().capacity_bytes);
 	queue_gate(s2);
-	assert_fails(try_lease(region + pages * PAGE, 1, VMEM_WRITE, s2, &lease), ENOSPC, "limit");
+	assert_fails(try_lease(region + pages * PAGE, 1, VMEM_WRITE, s2, &lease), ENOSPC, "full");
 	open_gate();
 	for (size_t i = 0; i + device <= pages; i += device)
 		assert_ok(vmem_release(lease_pages(region + i * PAGE, device, VMEM_WRITE, s1)));
@@ -382,19 +382,21 @@ static void unwritten_pages_can_be_read_at_capacity(void **state)
 
 static void bulk_and_small_pages_take_turns_in_the_same_memory(void **state)
 {
-	enum { LIMIT = 32 };
+	enum { LIMIT = 16 };
 	struct vmem_lease *lease;
 	char *small, *bulk;
 	size_t bulk_page;
 
-	open_pager(LIMIT, 8, 4 * LIMIT);
+	open_pager(LIMIT, LIMIT, 4 * LIMIT);
 	bulk_page = stats().bulk_page_bytes / PAGE;
-	assert_in_range(bulk_page, 1, LIMIT);
+	assert_in_range(bulk_page, 2, LIMIT);
 	small = reserve_pages(LIMIT);
 	region_flags |= VMEM_RESERVE_BULK;
 	bulk = reserve_pages(LIMIT + 1);
 	write_pages(bulk + LIMIT * PAGE, 1, 1);
-	assert_in_range(stats().stored_bytes, PAGE, bulk_page * PAGE);
+	assert_int_equal(stats().stored_bytes, PAGE);
+	write_pages(bulk, 1, 1);
+	assert_int_equal(stats().stored_bytes, (1 + bulk_page) * PAGE);
 	write_pages(bulk, LIMIT, 1);
 	assert_int_equal(stats().stored_bytes, (LIMIT + 1) * PAGE);
 	lease = lease_pages(small, LIMIT, VMEM_OVERWRITE, s1);

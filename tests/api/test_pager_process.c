@@ -90,18 +90,21 @@ static void every_call_works_with_no_context_and_leaves_none(void **state)
 	assert_int_equal(vm_gpu_enter(&gpu), 0);
 }
 
-static void dead_context_is_an_error_and_close_still_returns(void **state)
+static void stray_access_faults_and_the_pager_can_still_be_closed(void **state)
 {
 	struct vmem_lease *lease;
 	char *region;
 
 	start_fixture();
+	skip_child_unless(sim);
 	open_pager(2, 2, 8);
-	region = reserve_pages(7);
+	region = reserve_pages(6);
 	write_pages(region, 6, 1);
-	queue_version(s1, region + 6 * PAGE, 1, 1); /* with no lease */
-	cu->StreamSynchronize(s1->handle);
-	skip_child_unless(cu->CtxSynchronize() == CUDA_ERROR_ILLEGAL_ADDRESS);
+	queue_gate(s1);
+	queue_version(s1, region + 5 * PAGE, 1, 2); /* with no lease */
+	assert_ok(advise_pages(region + 5 * PAGE, 1, VMEM_ADVISE_HOST));
+	open_gate();
+	assert_int_equal(cu->StreamSynchronize(s1->handle), CUDA_ERROR_ILLEGAL_ADDRESS);
 	assert_fails(try_lease(region, 2, VMEM_READ, s2, &lease), EIO, "ILLEGAL_ADDRESS");
 	vmem_close(vm);
 	assert_int_equal(find_spill_fd(test_directory()), -1);
@@ -225,7 +228,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		child_test(eviction_on_gpu_1_waits_for_gpu_1_while_gpu_0_is_current),
 		child_test(every_call_works_with_no_context_and_leaves_none),
-		child_test(dead_context_is_an_error_and_close_still_returns),
+		child_test(stray_access_faults_and_the_pager_can_still_be_closed),
 		child_test(forked_child_is_refused_and_harms_nothing),
 		cmocka_unit_test(statistics_of_all_pagers_are_written_at_exit_but_not_by_a_fork),
 		cmocka_unit_test(exit_without_cleanup_leaves_no_file),
