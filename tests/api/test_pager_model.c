@@ -74,13 +74,15 @@ struct actor {
 struct usage {
 	size_t stored;
 	size_t kept;
-	size_t charged; /* against the capacity: either of those */
+	size_t promised; /* either of those */
+	size_t charged;  /* against the capacity: those, and leased pages */
 };
 
 /* What a set of ranges needs, counting each page once. */
 struct cost {
-	uint64_t resident;  /* but for kept pages */
-	uint64_t uncharged; /* that it would write */
+	uint64_t resident; /* but for kept pages */
+	uint64_t uncharged;
+	uint64_t unpromised; /* that it would write */
 	bool busy;
 };
 
@@ -122,6 +124,11 @@ static struct range whole(struct region *region)
 	return (struct range){ region, 0, region->size, VMEM_READ };
 }
 
+static bool is_promised(const struct region *region, size_t page)
+{
+	return region->pages[page].written || region->pages[page].kept;
+}
+
 static struct usage usage_of(const struct actor *actor)
 {
 	struct usage usage = { 0 };
@@ -130,7 +137,8 @@ static struct usage usage_of(const struct actor *actor)
 		for (size_t page = 0; page < MAX_PAGES; page++) {
 			usage.stored += region->pages[page].written;
 			usage.kept += region->pages[page].kept;
-			usage.charged += region->pages[page].written || region->pages[page].kept;
+			usage.promised += is_promised(region, page);
+			usage.charged += is_promised(region, page) || region->pages[page].leases;
 		}
 	}
 	return usage;
@@ -152,13 +160,15 @@ static struct cost cost_of(const struct actor *actor, const struct range *ranges
 		size_t r = region - actor->regions;
 
 		for (size_t page = first_page(range); page < end_page(range); page++) {
-			cost.resident += !seen[r][page] && !region->pages[page].kept;
+			bool kept = region->pages[page].kept, leased = region->pages[page].leases;
+			bool fresh = !is_promised(region, page), write = range->access != VMEM_READ;
+
+			cost.resident += !seen[r][page] && !kept;
+			cost.uncharged += !seen[r][page] && fresh && !leased;
+			cost.unpromised += !writes[r][page] && fresh && write;
+			cost.busy |= kept || leased;
 			seen[r][page] = true;
-			cost.busy |= region->pages[page].kept || region->pages[page].leases;
-			if (range->access == VMEM_READ || writes[r][page])
-				continue;
-			writes[r][page] = true;
-			cost.uncharged += !region->pages[page].written && !region->pages[page].kept;
+			writes[r][page] |= write;
 		}
 	}
 	return cost;
@@ -280,15 +290,17 @@ static bool acquire(struct actor *actor, struct held *held)
 {
 	struct cost cost = cost_of(actor, held->ranges, held->count);
 	uint64_t others_keep = (shape.threads - 1) * keep_allowance();
-	uint64_t room = shape.device - usage_of(actor).kept;
+	struct usage usage = usage_of(actor);
+	uint64_t room = shape.device - usage.kept;
 	bool too_big = cost.resident > room;
-	bool too_much = usage_of(actor).charged + cost.uncharged > actor->quota;
+	bool too_much = usage.promised + cost.unpromised > actor->quota;
 	struct vmem_span spans[MAX_SPANS];
 	int err;
 
 	/* Left out where the right answer depends on other threads, or could be either. */
 	if ((!too_big && cost.resident + others_keep > room) ||
-	    (too_much && (too_big || shape.threads > 1)))
+	    (too_much ? too_big || shape.threads > 1 :
+			usage.charged + cost.uncharged > actor->quota))
 		return false;
 	for (size_t i = 0; i < held->count; i++)
 		spans[i] = span_of(&held->ranges[i]);
@@ -365,19 +377,15 @@ static void discard(struct actor *actor)
 		range.region->pages[page].written = false;
 }
 
-/* Keeping a page takes up capacity as writing it does. */
 static void keep_or_stop(struct actor *actor)
 {
 	struct range range = own_range(actor);
 	struct usage usage = usage_of(actor);
-	struct cost cost;
-	bool keep;
+	struct cost cost = cost_of(actor, &range, 1);
+	bool keep = usage.kept + cost.resident <= keep_allowance() &&
+		    usage.charged + cost.uncharged <= actor->quota;
 	int err;
 
-	range.access = VMEM_WRITE;
-	cost = cost_of(actor, &range, 1);
-	keep = usage.kept + cost.resident <= keep_allowance() &&
-	       usage.charged + cost.uncharged <= actor->quota;
 	if (!keep)
 		range = whole(range.region);
 	err = advise(&range, keep ? VMEM_ADVISE_KEEP : VMEM_ADVISE_NORMAL);
@@ -438,10 +446,10 @@ static void *act(void *data)
 	static const struct {
 		unsigned int percent;
 		void (*run)(struct actor *actor);
-	} operations[] = { { 58, lease_and_work }, { 10, release_one },
+	} operations[] = { { 57, lease_and_work }, { 10, release_one },
 			   { 8, prefetch },        { 8, move },
-			   { 5, discard },         { 6, keep_or_stop },
-			   { 2, replace_region },  { 3, fill_up } };
+			   { 7, discard },         { 6, keep_or_stop },
+			   { 2, replace_region },  { 2, fill_up } };
 	struct actor *actor = data;
 
 	if (!expect(actor, "entering the context", vm_gpu_enter(&gpu), 0))

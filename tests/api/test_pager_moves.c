@@ -362,7 +362,7 @@ static void tiers_hold_their_capacity_and_refuse_a_page_more(void **state)
 	fill_to_capacity(3, 2, 6);
 }
 
-static void unwritten_pages_can_be_read_at_capacity(void **state)
+static void unwritten_pages_need_room_only_while_they_are_leased(void **state)
 {
 	struct vmem_lease *lease;
 	char *region, *zeros;
@@ -372,12 +372,32 @@ static void unwritten_pages_can_be_read_at_capacity(void **state)
 	pages = stats().capacity_bytes / PAGE;
 	region = reserve_pages(pages);
 	zeros = reserve_pages(3);
-	write_pages(region, pages, 1);
-	expect_pages(zeros, 3, 0);
+	write_pages(region, pages - 3, 1);
 	lease = lease_pages(zeros, 3, VMEM_READ, s1);
 	queue_expect_version(s1, zeros, 3, 0);
 	assert_ok(vmem_release(lease));
+	write_pages(region + (pages - 3) * PAGE, 3, 1);
+	assert_fails(try_lease(zeros, 3, VMEM_READ, s1, &lease), ENOSPC, "discard");
 	expect_pages(region, pages, 1);
+}
+
+/* The lease on zeros may be refused; if it is granted, it may not be at the others' cost. */
+static void leased_zeros_never_lock_written_pages_out(void **state)
+{
+	struct vmem_lease *lease = NULL;
+	size_t pages;
+	char *region;
+	int err;
+
+	open_pager(3, 2, 6);
+	pages = stats().capacity_bytes / PAGE;
+	region = reserve_pages(pages);
+	write_pages(region, pages, 1);
+	err = try_lease(reserve_pages(1), 1, VMEM_READ, s2, &lease);
+	assert_true(!err || err == -ENOSPC);
+	expect_pages(region, pages, 1);
+	if (!err)
+		assert_ok(vmem_release(lease));
 }
 
 static void bulk_and_small_pages_take_turns_in_the_same_memory(void **state)
@@ -495,7 +515,8 @@ int main(void)
 		pager_test(advice_to_move_to_a_tier_without_room_loses_nothing),
 		pager_test_both_modes(discard_zeroes_only_whole_pages_in_every_tier),
 		pager_test_both_modes(tiers_hold_their_capacity_and_refuse_a_page_more),
-		pager_test_both_modes(unwritten_pages_can_be_read_at_capacity),
+		pager_test_both_modes(unwritten_pages_need_room_only_while_they_are_leased),
+		pager_test(leased_zeros_never_lock_written_pages_out),
 		pager_test_both_modes(bulk_and_small_pages_take_turns_in_the_same_memory),
 		pager_test(statistics_name_the_tiers_in_use),
 		pager_test(only_leases_that_block_count_as_stalls),
