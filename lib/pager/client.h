@@ -5,6 +5,7 @@
 
 #include <vmem/vmem.h>
 
+#include "base/list.h"
 #include "driver/driver.h"
 
 /* -EINVAL for a null handle, -ECHILD in a forked child, -EIO once the context has died. */
@@ -14,5 +15,43 @@ const struct vm_gpu *vm_pager_gpu(const struct vmem *vm);
 
 /* Has vmem_release() call @ended, on its caller's thread and with no lock held, as it returns. */
 void vm_lease_on_release(struct vmem_lease *lease, void (*ended)(void *arg), void *arg);
+
+/*
+ * Discards the pages at @to, and makes its addresses name the pages at @from: one set of bytes, in
+ * one frame, counted once. A write through either address shows at both. Discarding an address
+ * parts it from the page, which lasts while any address names it. The ranges are whole pages of
+ * equal sizes. -EBUSY, and no change, if an address at @to is leased or kept. Never waits.
+ */
+int vm_share(struct vmem *vm, void *to, const void *from, size_t size);
+
+/* Whether another address names the page at @addr. */
+bool vm_is_shared(struct vmem *vm, const void *addr);
+
+/* As vmem_prefetch(), which asks for now: hints are served by deadline, in vm_now_ns() terms. */
+int vm_prefetch_by(struct vmem *vm, const struct vmem_span *spans, size_t count,
+		   uint64_t deadline_ns);
+
+/* Adds each written page that a range touches to the highest tier that has it. */
+int vm_residence(struct vmem *vm, const void *addr, size_t size, struct vmem_tier_bytes *bytes);
+
+/*
+ * As vmem_acquire(), but pages that do not fit on the device are mapped to their host frames, for
+ * kernels to use over the link. It may be as large as the device and RAM together.
+ */
+int vm_acquire_anywhere(struct vmem *vm, const struct vmem_span *spans, size_t count,
+			CUstream stream, struct vmem_lease **lease);
+
+/* A holder of pages that are only a cache, to be discarded when the tiers are full. */
+struct vm_reclaimer {
+	struct vm_list link;
+	/* Runs on the thread whose lease found no capacity, with no lock. False if it has nothing.
+	 */
+	bool (*reclaim)(struct vm_reclaimer *reclaimer, uint64_t bytes);
+};
+
+void vm_reclaimer_add(struct vmem *vm, struct vm_reclaimer *reclaimer);
+
+/* Waits for calls of it that are under way. */
+void vm_reclaimer_remove(struct vmem *vm, struct vm_reclaimer *reclaimer);
 
 #endif

@@ -1,0 +1,100 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Paging for a program that takes no leases.
+ *
+ * While the pager is frozen, every standing page is mapped, to a device frame or to a host frame
+ * that kernels reach over the link, and nothing moves. Its owner thaws it only when the GPU is
+ * quiet and stays so, and freezes it again before any work is queued. Thaws, freezes and the calls
+ * that need a thaw are the owner's to serialise; the rest may come from any thread.
+ */
+#ifndef VM_PAGER_STANDING_H
+#define VM_PAGER_STANDING_H
+
+#include <vmem/vmem.h>
+
+#include "driver/abi.h"
+
+/* A region over addresses that the caller has reserved, and frees after vmem_unreserve(). */
+int vm_adopt(struct vmem *vm, void *addr, size_t size, unsigned int flags);
+
+/*
+ * Makes the pages that a range touches stand. New ones hold junk; they go to the device while it
+ * has room, then to RAM, and never displace another. -ENOSPC when both are full, and -ENOTSUP if
+ * RAM is needed and cannot be mapped; the pages are then as they were. Never waits for the GPU.
+ */
+int vm_stand(struct vmem *vm, void *addr, size_t size);
+
+/*
+ * Unmaps the pages that lie wholly in a range, and discards them as VMEM_ADVISE_DISCARD does.
+ * The caller has waited for any work on them that held no lease.
+ */
+int vm_withdraw(struct vmem *vm, void *addr, size_t size);
+
+/*
+ * Sets who may access a region's pages, now and wherever they move, as cuMemSetAccess() does. A
+ * null @addr stands for every region that has no setting of its own, future ones too.
+ */
+int vm_set_access(struct vmem *vm, void *addr, const CUmemAccessDesc *access, size_t count);
+
+struct vm_location {
+	bool on_device;
+	uint64_t bytes; /* from the address on, for which the same holds */
+};
+
+int vm_locate(struct vmem *vm, const void *addr, size_t size, struct vm_location *location);
+
+/* Whether any page is off the device. It takes no lock, and costs a load. */
+bool vm_overflowing(const struct vmem *vm);
+
+/* A misplaced page is in RAM, though the policy would hold it on the device. */
+struct vm_use {
+	uint64_t host_bytes;      /* of the spans' pages */
+	uint64_t misplaced_bytes; /* of those, and already so before this use */
+	uint64_t all_misplaced_bytes;
+};
+
+/* Tells the policy of work on @spans, and moves nothing. */
+int vm_note_use(struct vmem *vm, const struct vmem_span *spans, size_t count, struct vm_use *use);
+
+void vm_thaw(struct vmem *vm);
+
+/*
+ * Meets the module's and vm_lend()'s demands, and returns when every standing page can be reached
+ * again; after a suspension, that brings pages back. On failure the pager is still thawed, no
+ * byte is lost, and a later call may work. A new pager is thawed.
+ */
+int vm_freeze(struct vmem *vm);
+
+/* These need a thaw. Each does as much as the tiers allow. */
+
+/* Brings @spans to the device, from the first on, and displaces other pages for them. */
+int vm_bring(struct vmem *vm, const struct vmem_span *spans, size_t count);
+
+/* Brings the misplaced pages to the device. */
+int vm_rebalance(struct vmem *vm);
+
+/* Gives all GPU memory back to the driver: pages go to RAM, and past its limit to the disk. */
+int vm_suspend(struct vmem *vm);
+
+/*
+ * Gives @bytes of GPU memory back to the driver, for its own needs, and says how many it has. The
+ * pager grows again when the driver has memory to spare. Frozen, it gives only pooled frames.
+ */
+int vm_lend(struct vmem *vm, uint64_t bytes, uint64_t *lent);
+
+enum vm_wish {
+	VM_WISH_NOTHING,
+	VM_WISH_THAW,    /* the module wants memory back: thaw and freeze */
+	VM_WISH_SUSPEND, /* root has suspended the client: vm_freeze() waits until that ends */
+};
+
+enum vm_wish vm_wish(struct vmem *vm);
+
+/* Has a thread of the pager call @changed, which must not call the pager, when the wish may have.
+ */
+void vm_on_wish(struct vmem *vm, void (*changed)(void *arg), void *arg);
+
+/* Counts as a lease toward the module's idea of a busy client. It takes no lock. */
+void vm_note_busy(struct vmem *vm);
+
+#endif
