@@ -77,7 +77,7 @@ static int launch(struct vm_kv_job *job, const struct vm_kv_cursor *from,
 				growth->k + skip, growth->v + skip, call->stream);
 }
 
-/* Asks for the next page of each sequence that has just come near it, once for the group. */
+/* Asks for the next page of each sequence that is near it; at every step, since hints lapse. */
 static void map_ahead(struct vm_kv_call *call)
 {
 	const struct vm_kv_place *place = &call->place;
@@ -88,12 +88,11 @@ static void map_ahead(struct vm_kv_call *call)
 	vm_kv_call_reset(call, VMEM_READ);
 	for (uint32_t i = 0; i < call->batch.count; i++) {
 		const struct vm_kv_item *item = &call->items[i];
-		uint64_t before = item->length * place->token_bytes;
-		uint64_t after = before + item->new_tokens * place->token_bytes;
-		uint64_t start = vm_round_up(vm_max(before + ahead, after), VMEM_PAGE_SIZE);
-		uint64_t end = vm_min(after + ahead, place->slot_bytes);
+		uint64_t tokens = item->length + item->new_tokens;
+		uint64_t start = vm_kv_extent(place, tokens);
+		uint64_t end = vm_min(tokens * place->token_bytes + ahead, place->slot_bytes);
 
-		if (start < end)
+		if (item->new_tokens && start < end)
 			vm_kv_call_add(call, vm_kv_span(call->kv, place, item->sequence, start, end,
 							VMEM_WRITE));
 	}
@@ -135,7 +134,7 @@ static int grow(struct vm_kv_call *call, const char *function, const void *k, co
 		.v = (CUdeviceptr)v,
 	};
 	struct vm_error failure;
-	uint64_t room;
+	struct vm_kv_room room;
 	int err = vm_kv_room(call->kv, &room);
 
 	if (!err)
@@ -144,7 +143,7 @@ static int grow(struct vm_kv_call *call, const char *function, const void *k, co
 		vm_kv_call_end(call);
 		return err;
 	}
-	vm_kv_job_size(&growth.job, room);
+	vm_kv_job_size(&growth.job, room.bytes);
 	if (call->piece_count)
 		err = vm_kv_job_run(&growth.job);
 	if (err) {

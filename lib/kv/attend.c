@@ -131,21 +131,20 @@ static int attend_in_parts(struct vm_kv_call *call, const struct vmem_kv_query *
 		.job = { .call = call, .plan = plan, .launch = launch },
 		.query = query,
 	};
-	uint64_t room;
-	bool fits;
+	struct vm_kv_room room;
 	int err = vm_kv_room(call->kv, &room);
 
 	if (!err)
-		err = check_fit(call, room);
+		err = check_fit(call, room.bytes);
 	if (!err)
 		err = vm_kv_enter(call->kv, "vmem_kv_attend", call->stream);
 	if (err)
 		return err;
-	fits = vm_kv_job_size(&attention.job, room);
+	vm_kv_job_size(&attention.job, room.bytes);
 	err = vm_kv_call_republish(call);
 	if (!err)
 		err = vm_kv_job_run(&attention.job);
-	if (!err && !fits)
+	if (!err && room.overflows)
 		announce_next_group(&attention.job);
 	vm_gpu_leave(call->kv->gpu);
 	return err;

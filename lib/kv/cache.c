@@ -32,18 +32,9 @@ int vm_kv_check_layer(const struct vmem_kv *kv, uint32_t layer)
 struct vm_layer vm_kv_layer(const struct vmem_kv *kv, uint32_t layer)
 {
 	struct vm_kv_place place = vm_kv_place(&kv->config, layer);
-	CUdeviceptr k = (CUdeviceptr)kv->regions[place.group] + place.record_offset;
 
-	return (struct vm_layer){
-		.k = k,
-		.v = k + place.record_bytes / 2,
-		.lengths = (CUdeviceptr)vm_kv_lengths(kv, layer),
-		.sequence_stride = place.slot_bytes,
-		.token_stride = place.token_bytes,
-		.kv_heads = kv->config.kv_heads,
-		.head_dim = kv->config.head_dim,
-		.dtype = kv->config.dtype,
-	};
+	return vm_kv_layer_at(&kv->config, &place, (CUdeviceptr)kv->regions[place.group],
+			      (CUdeviceptr)vm_kv_lengths(kv, layer));
 }
 
 static uint64_t room_of(const struct vmem_stats *stats)
@@ -53,12 +44,13 @@ static uint64_t room_of(const struct vmem_stats *stats)
 	return vm_round_down(limit - vm_min(limit, stats->kept_bytes), VMEM_PAGE_SIZE);
 }
 
-int vm_kv_room(const struct vmem_kv *kv, uint64_t *room)
+int vm_kv_room(const struct vmem_kv *kv, struct vm_kv_room *room)
 {
 	struct vmem_stats stats = { .size = sizeof(stats) };
 	int err = vmem_stats(kv->vm, &stats);
 
-	*room = room_of(&stats);
+	room->bytes = room_of(&stats);
+	room->overflows = stats.stored_bytes > stats.limit_bytes.device;
 	return err;
 }
 
@@ -102,7 +94,7 @@ int vm_kv_release(struct vmem_lease *lease, int err)
 	return vm_error_raise(&first);
 }
 
-/* Reserves the lengths and the workspaces, keeps them on the GPU, and takes their capacity. */
+/* Keeps the lengths and the workspaces on the GPU, and counts them as stored from the start. */
 static int make_overhead(struct vmem_kv *kv, uint64_t room)
 {
 	uint64_t lengths = vm_round_up(

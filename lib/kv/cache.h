@@ -8,7 +8,7 @@
  *    over from a truncation or a failed append, and are zeroed before anyone may read them.
  * 3. A free slot has no pages and lengths of zero, once the work before its `freed` event is done.
  *
- * `lock` guards the slots and the tracks. It is never held across vmem_acquire() or a launch; a
+ * `lock` guards the slots and the tracks. It is never held across vmem_acquire() or a launch. A
  * call claims what it works on instead, and one that meets a rival claim fails rather than waits,
  * because the rival may itself be waiting for this thread's lease.
  */
@@ -94,8 +94,12 @@ int vm_kv_usable(const struct vmem_kv *kv);
 int vm_kv_check_layer(const struct vmem_kv *kv, uint32_t layer);
 struct vm_layer vm_kv_layer(const struct vmem_kv *kv, uint32_t layer);
 
-/* The most that one lease can hold beside what is kept, in bytes of whole pages. */
-int vm_kv_room(const struct vmem_kv *kv, uint64_t *room);
+struct vm_kv_room {
+	uint64_t bytes; /* the most that one lease can hold beside what is kept: whole pages */
+	bool overflows; /* the pager stores more than the GPU holds */
+};
+
+int vm_kv_room(const struct vmem_kv *kv, struct vm_kv_room *room);
 
 int vm_kv_capturing(const struct vmem_kv *kv, CUstream stream, bool *capturing);
 
@@ -114,7 +118,10 @@ int vm_kv_check_sequence(const struct vmem_kv *kv, uint32_t sequence);
 int vm_kv_publish(const struct vmem_kv *kv, uint32_t layer, const struct vm_append *items,
 		  uint32_t count, CUstream stream);
 
-/* Under the lock: discards the pages of one group that lie past all of the sequence's tokens. */
+/*
+ * Discards the pages of one group that lie past all of the sequence's tokens. The caller has
+ * claimed the slot, or holds the lock, so that no other layer starts to grow into them.
+ */
 int vm_kv_trim(struct vmem_kv *kv, uint32_t sequence, uint32_t group);
 
 #endif

@@ -226,16 +226,15 @@ void vm_kv_call_prefetch(const struct vm_kv_call *call)
 		vmem_prefetch(call->kv->vm, call->spans + 1, call->span_count - 1);
 }
 
-bool vm_kv_job_size(struct vm_kv_job *job, uint64_t room)
+void vm_kv_job_size(struct vm_kv_job *job, uint64_t room)
 {
 	struct vm_kv_cursor all = { 0 };
 
 	job->budget = vm_round_down(UINT64_MAX / 2, VMEM_PAGE_SIZE);
 	job->plan(job, &all);
 	if (job->call->span_bytes * vm_kv_groups(&job->call->kv->config) <= room)
-		return true;
+		return;
 	job->budget = vm_max(vm_round_down(room / VM_KV_PARTS, VMEM_PAGE_SIZE), VMEM_PAGE_SIZE);
-	return false;
 }
 
 /*

@@ -83,8 +83,8 @@ struct vm_kv_job {
 		      const struct vm_kv_cursor *to);
 };
 
-/* Sets the budget from vm_kv_room(). True if the job, in every layer, fits the GPU at once. */
-bool vm_kv_job_size(struct vm_kv_job *job, uint64_t room);
+/* Plans the whole job, and sets the budget: none if that fits @room in every group at once. */
+void vm_kv_job_size(struct vm_kv_job *job, uint64_t room);
 int vm_kv_job_run(struct vm_kv_job *job);
 
 #endif

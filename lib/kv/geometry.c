@@ -99,6 +99,21 @@ struct vm_kv_place vm_kv_place(const struct vmem_kv_config *config, uint32_t lay
 	return place;
 }
 
+struct vm_layer vm_kv_layer_at(const struct vmem_kv_config *config, const struct vm_kv_place *place,
+			       CUdeviceptr region, CUdeviceptr lengths)
+{
+	return (struct vm_layer){
+		.k = region + place->record_offset,
+		.v = region + place->record_offset + place->record_bytes / 2,
+		.lengths = lengths,
+		.sequence_stride = place->slot_bytes,
+		.token_stride = place->token_bytes,
+		.kv_heads = config->kv_heads,
+		.head_dim = config->head_dim,
+		.dtype = config->dtype,
+	};
+}
+
 uint64_t vm_kv_stored(const struct vmem_kv_config *config, uint32_t tokens)
 {
 	struct vm_kv_place first = vm_kv_place(config, 0);

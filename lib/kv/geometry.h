@@ -10,6 +10,7 @@
 #include <vmem/kv.h>
 
 #include "base/util.h"
+#include "kv/launch.h"
 
 #define VM_KV_ELEMENT_BYTES 2
 
@@ -34,6 +35,10 @@ int vm_kv_check_config(const struct vmem_kv_config *config);
 int vm_kv_choose_groups(struct vmem_kv_config *config, uint64_t room, uint64_t capacity);
 
 struct vm_kv_place vm_kv_place(const struct vmem_kv_config *config, uint32_t layer);
+
+/* The layer as the kernels take it, given where its group's region and its own lengths are. */
+struct vm_layer vm_kv_layer_at(const struct vmem_kv_config *config, const struct vm_kv_place *place,
+			       CUdeviceptr region, CUdeviceptr lengths);
 
 static inline uint32_t vm_kv_groups(const struct vmem_kv_config *config)
 {

@@ -38,7 +38,7 @@ int vm_kv_publish(const struct vmem_kv *kv, uint32_t layer, const struct vm_appe
 	return vm_kv_release(lease, err);
 }
 
-/* Under the lock: discards bytes [start, end) of a slot, past which nothing is written. */
+/* Discards bytes [start, end) of a slot, past which nothing is written. */
 static int discard(struct vmem_kv *kv, const struct vm_kv_place *place, uint32_t sequence,
 		   uint64_t start, uint64_t end)
 {
@@ -70,7 +70,7 @@ int vm_kv_trim(struct vmem_kv *kv, uint32_t sequence, uint32_t group)
 	return discard(kv, &place, sequence, needed, vm_round_up(written, VMEM_PAGE_SIZE));
 }
 
-/* Under the lock. The whole slot goes, so that pages mapped ahead or as padding go too. */
+/* The whole slot goes, so that pages mapped ahead or as padding go too. */
 static int empty(struct vmem_kv *kv, uint32_t sequence, uint32_t group)
 {
 	struct vm_kv_place place = vm_kv_place(&kv->config, group * kv->config.layers_per_group);
@@ -238,13 +238,13 @@ static int shorten(struct vmem_kv *kv, uint32_t sequence, uint32_t tokens, enum 
 
 	err = set_lengths(kv, sequence, tokens, ending, stream);
 
-	pthread_mutex_lock(&kv->lock);
 	for (uint32_t group = 0; !err && group < vm_kv_groups(&kv->config); group++) {
 		err = ending == DROP ? empty(kv, sequence, group) : vm_kv_trim(kv, sequence, group);
 		if (err)
 			vm_error_set("sequence %u is cut to %u tokens, but still holds pages: %s",
 				     sequence, tokens, vm_error_text());
 	}
+	pthread_mutex_lock(&kv->lock);
 	unclaim(kv, sequence);
 	if (!err && ending == DROP)
 		free_slot(kv, sequence);
