@@ -1,0 +1,29 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# The example of a decode loop, and the benchmark of growth.
+# shellcheck source=tests/cli/lib.sh
+. tests/cli/lib.sh
+
+test_the_example_pages_and_gets_the_mean() {
+	expect 0 env VMEM_VALIDATE=1 VMEM_STATS="$scratch/stats" "$BUILD/examples/decode"
+	says out "508 values of 1 and 4 of 129 have a mean of 2"
+	grep -q 'mean of 2$' "$scratch/out" || fail "the mean is not exactly 2"
+	is_silent err
+	expect 0 cat "$scratch/stats"
+	holds '.moved_bytes.to_device > 0' '.peak_bytes.device <= 16 * 1048576'
+}
+
+test_growth_is_timed_beside_its_baseline() {
+	expect 0 "$VMEM" bench growth --json --layers 3 --layers-per-group 2 --batch 2 \
+		--prompt 252 --steps 4
+	holds '[.rows[].name] == ["p50 step", "p99 step"]' \
+		'all(.rows[]; .value > 0 and .baseline_value > 0 and .ratio > 0)' \
+		'.grown_bytes == 2097152'
+}
+
+test_growth_refuses_a_cache_that_would_be_paged() {
+	expect 1 "$VMEM" bench growth --layers 2 --batch 8 --device-limit 8M
+	says err "the device limit is 8 MiB" "lower --batch"
+}
+
+run_tests
