@@ -3,6 +3,7 @@
 # Installs what the named groups of the table below need and the machine lacks, on Debian
 # or Ubuntu, as root or through sudo. Anywhere else, or with INSTALL_PACKAGES=0, it only names it.
 set -eu
+PATH=$PATH:/usr/sbin:/sbin
 
 # Group, package, and how to tell that it is there. Probes rather than dpkg, so that a library
 # from another source or another distribution counts.
@@ -23,6 +24,17 @@ table() {
 		lint     clang-tidy        program ${CLANG_TIDY:-clang-tidy}
 		lint     shellcheck        program shellcheck
 		python   python3-venv      module  ensurepip
+		guest    qemu-system-x86   program qemu-system-x86_64
+		guest    busybox-static    static  busybox
+		guest    e2fsprogs         program mke2fs
+		guest    kmod              program depmod
+		guest    xz-utils          program xz
+		guest    libelf-dev        header  libelf.h
+		kernel   flex              program flex
+		kernel   bison             program bison
+		kernel   bc                program bc
+		sparse   sparse            program sparse
+		sparse   perl              program perl
 		bench    fio               program fio
 	EOF
 }
@@ -32,6 +44,7 @@ present() {
 	case $1 in
 	program) command -v "${2%% *}" ;;
 	header) echo "#include <$2>" | ${CC:-cc} ${CPPFLAGS:-} -E -x c - ;;
+	static) command -v "$2" && ! ldd "$(command -v "$2")" ;;
 	module) python3 -c "import $2" ;;
 	esac >/dev/null 2>&1
 }

@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The ledger's arithmetic: the sums of accounts, and the room that the limits leave.
+ *
+ * An account claims the larger of its size and its minimum. A rule claims the larger of its own
+ * minimum and the claims of the accounts whose home it is. A pool's claim adds up its rules' and
+ * those of the accounts with no home. Growth needs unclaimed room, so no minimum is ever lent.
+ */
+#include <linux/string.h>
+
+#include "core.h"
+
+static s64 positive(s64 amount)
+{
+	return max_t(s64, amount, 0);
+}
+
+static void add_sums(struct vmem_account *account, enum vmem_view view, s64 size, s64 claim)
+{
+	struct vmem_rule *home = account->home, *rule = NULL;
+
+	while ((rule = vmem_next_rule(account, rule))) {
+		rule->sums[view].size += size;
+		rule->sums[view].claim += claim;
+	}
+	if (home) {
+		s64 before = max(home->homed[view], home->minimum);
+
+		home->homed[view] += claim;
+		claim = max(home->homed[view], home->minimum) - before;
+	}
+	account->pool->sums[view].size += size;
+	account->pool->sums[view].claim += claim;
+}
+
+void vmem_resize(struct vmem_account *account, enum vmem_view view, s64 size)
+{
+	s64 old = account->size[view];
+
+	account->size[view] = size;
+	add_sums(account, view, size - old,
+		 max(size, account->minimum) - max(old, account->minimum));
+}
+
+static void add_to_totals(struct vmem_account *account, s64 used)
+{
+	struct vmem_pool *pool = account->pool;
+	struct vmem_rule *rule = NULL;
+
+	while ((rule = vmem_next_rule(account, rule)))
+		rule->used += used;
+	WRITE_ONCE(pool->used, pool->used + used);
+	pool->peak = max(pool->peak, pool->used);
+}
+
+/* Charges @amount, out of the held room first; or, if it is negative, uncharges it. */
+void vmem_add_used(struct vmem_account *account, s64 amount)
+{
+	s64 size = account->size[VMEM_NOW];
+
+	account->used += amount;
+	add_to_totals(account, amount);
+	vmem_resize(account, VMEM_NOW, amount < 0 ? size + amount : max(size, account->used));
+}
+
+/**
+ * vmem_room() - by how much an account's size can grow
+ * @account: the account
+ * @view: now, or in the plan
+ * @urgent: disregard RAM pressure
+ * @tightest: out: the rule that leaves the least, or NULL if the pool does
+ *
+ * Return: bytes, never negative.
+ */
+s64 vmem_room(const struct vmem_account *account, enum vmem_view view, bool urgent,
+	      struct vmem_rule **tightest)
+{
+	const struct vmem_pool *pool = account->pool;
+	const struct vmem_sums *sums = &pool->sums[view];
+	s64 own = positive(account->minimum - account->size[view]), reserve = own, room;
+	struct vmem_rule *rule = NULL;
+
+	if (account->home)
+		reserve += positive(account->home->minimum - account->home->homed[view]);
+	room = min(reserve + positive(pool->capacity - sums->claim), pool->capacity - sums->size);
+	if (!urgent)
+		room = min(room, max(reserve, pool->ceiling - sums->size));
+
+	*tightest = NULL;
+	while ((rule = vmem_next_rule(account, rule))) {
+		s64 left;
+
+		sums = &rule->sums[view];
+		left = min(own + positive(rule->maximum - sums->claim), rule->maximum - sums->size);
+		if (left < room || (left == room && !*tightest)) {
+			room = left;
+			*tightest = rule;
+		}
+	}
+	return positive(min(room, account->maximum - account->size[view]));
+}
+
+/* The least of the maximums that bind @account, the pool's capacity aside. */
+s64 vmem_maximum(const struct vmem_account *account)
+{
+	struct vmem_rule *rule = NULL;
+	s64 maximum = account->maximum;
+
+	while ((rule = vmem_next_rule(account, rule)))
+		maximum = min(maximum, rule->maximum);
+	return maximum;
+}
+
+static bool cgroup_within(const char *path, const char *ancestor)
+{
+	size_t len = strlen(ancestor);
+
+	return !strncmp(path, ancestor, len) && (len == 1 || !path[len] || path[len] == '/');
+}
+
+static struct vmem_rule *innermost_rule(struct vmem_pool *pool, const char *path,
+					const struct vmem_rule *except)
+{
+	struct vmem_rule *rule, *best = NULL;
+
+	list_for_each_entry(rule, &pool->rules, node) {
+		if (rule == except || !rule->cgroup || !cgroup_within(path, rule->cgroup))
+			continue;
+		if (!best || strlen(rule->cgroup) > strlen(best->cgroup))
+			best = rule;
+	}
+	return best;
+}
+
+static void find_rules(struct vmem_account *account)
+{
+	struct vmem_rule *rule;
+
+	account->user_rule = NULL;
+	list_for_each_entry(rule, &account->pool->rules, node)
+		if (!rule->cgroup && uid_eq(rule->uid, account->client->uid))
+			account->user_rule = rule;
+	account->cgroup_rule = innermost_rule(account->pool, account->client->cgroup, NULL);
+
+	rule = account->cgroup_rule;
+	while (rule && !rule->minimum)
+		rule = rule->parent;
+	account->home = rule ?: account->user_rule;
+}
+
+/* Rebuilds the sums, with an empty plan, after a change to the accounts, rules or minimums. */
+void vmem_recount(struct vmem_pool *pool)
+{
+	struct vmem_account *account;
+	struct vmem_rule *rule;
+	s64 reserved = 0;
+
+	list_for_each_entry(rule, &pool->rules, node) {
+		rule->parent = rule->cgroup ? innermost_rule(pool, rule->cgroup, rule) : NULL;
+		memset(rule->sums, 0, sizeof(rule->sums));
+		memset(rule->homed, 0, sizeof(rule->homed));
+		rule->used = 0;
+		reserved += rule->minimum;
+	}
+	WRITE_ONCE(pool->used, 0);
+	pool->sums[VMEM_NOW] = (struct vmem_sums){ .claim = reserved };
+	pool->sums[VMEM_PLAN] = pool->sums[VMEM_NOW];
+
+	list_for_each_entry(account, &pool->accounts, node) {
+		s64 size = account->size[VMEM_NOW];
+
+		find_rules(account);
+		add_to_totals(account, account->used);
+		add_sums(account, VMEM_NOW, size, max(size, account->minimum));
+		account->size[VMEM_PLAN] = 0;
+		add_sums(account, VMEM_PLAN, 0, account->minimum);
+	}
+}
+
+/* Call straight after vmem_recount(), whose empty plan claims the minimums and nothing else. */
+bool vmem_minimums_fit(struct vmem_pool *pool)
+{
+	struct vmem_account *account;
+	struct vmem_rule *rule;
+
+	list_for_each_entry(account, &pool->accounts, node)
+		if (account->minimum > account->maximum)
+			return false;
+	list_for_each_entry(rule, &pool->rules, node)
+		if (max(rule->minimum, rule->sums[VMEM_PLAN].claim) > rule->maximum)
+			return false;
+	return pool->sums[VMEM_PLAN].claim <= pool->capacity;
+}
+
+static s64 rule_priority(const struct vmem_account *account)
+{
+	const struct vmem_rule *rule = account->cgroup_rule;
+
+	while (rule && rule->priority == VMEM_NONE)
+		rule = rule->parent;
+	rule = rule ?: account->user_rule;
+	return rule ? rule->priority : VMEM_NONE;
+}
+
+void vmem_reprioritize(struct vmem_client *client)
+{
+	s64 priority = client->own_priority;
+	int i;
+
+	for (i = 0; i < VMEM_ACCOUNTS && priority == VMEM_NONE; i++)
+		priority = rule_priority(&client->accounts[i]);
+	client->priority = priority == VMEM_NONE ? 0 : priority;
+}

@@ -1,0 +1,60 @@
+# SPDX-License-Identifier: GPL-2.0
+# vmem.ko, its tests and its lint. No target here loads the module into this machine.
+#
+#   KDIR=HEADERS     the kernel that `make kmod` builds for; by default the running one
+#   KERNELS='6.12'   those that `make test-kmod` boots
+#   KVM=1            boots them under KVM
+
+KDIR ?= /lib/modules/$(shell uname -r)/build
+KERNELS ?= 6.1 6.12
+QEMU := tools/qemu
+
+SELFTESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/selftests/test_*.c))
+SELFTEST_SUPPORT := $(call objects,$(filter-out tests/selftests/test_%, \
+	$(wildcard tests/selftests/*.c)))
+GUEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/guest/test_*.c))
+GUEST_TESTS := $(GUEST_PROGRAMS) $(wildcard tests/guest/test_*.sh)
+KERNEL_TOOLS := $(BUILD)/kmod/tools
+KMOD_SOURCES := $(wildcard kmod/*.[ch] kmod/uapi/*.h tests/selftests/*.[ch])
+
+.PHONY: kmod test-kmod test-kmod-debug lint-kmod guest-programs
+
+kmod:
+	$(QEMU)/module $(KDIR) $(BUILD)/kmod
+
+$(KERNEL_TOOLS)/complete:
+	@mkdir -p $(BUILD)/kmod
+	tools=$$($(QEMU)/kernel tools) && ln -sfn "$$tools" $(@D)
+
+$(call objects,tests/selftests/*.c): | $(KERNEL_TOOLS)/complete
+$(BUILD)/obj/tests/selftests/%.o: private EXTRA = -Wno-sign-compare \
+	-isystem $(KERNEL_TOOLS)/tools/testing/selftests
+
+$(SELFTESTS): $(BUILD)/%: $(BUILD)/obj/%.c.o $(SELFTEST_SUPPORT)
+	@mkdir -p $(@D)
+	$(CC) $(LINK) $^ -o $@
+
+# A program that a guest's test script needs is added to this target.
+guest-programs: $(call picked,$(SELFTESTS) $(GUEST_PROGRAMS)) \
+	$(if $(call picked,$(GUEST_TESTS)),all)
+
+test-kmod-debug: KERNELS = debug
+test-kmod-debug: KERNEL_PACKAGES = kernel
+test-kmod test-kmod-debug:
+	@$(INSTALL_NEEDED) build test guest $(KERNEL_PACKAGES)
+	@$(MAKE) $(QUIETLY) NVCC= guest-programs
+	@status=0; for kernel in $(KERNELS); do \
+		BUILD='$(BUILD)' $(QEMU)/run --kernel $$kernel $(GUEST_FLAGS) \
+			$(QEMU)/tap $(call picked,$(SELFTESTS) $(GUEST_TESTS)) || status=1; \
+	done; exit $$status
+
+lint-kmod:
+	@$(INSTALL_NEEDED) build guest sparse
+	@$(MAKE) $(QUIETLY) $(KERNEL_TOOLS)/complete
+	$(KERNEL_TOOLS)/scripts/checkpatch.pl --no-tree --quiet --terse --show-types \
+		--ignore LINUX_VERSION_CODE,CONSTANT_COMPARISON -f $(KMOD_SOURCES)
+	@for kernel in $(KERNELS); do \
+		$(QEMU)/module "$$($(QEMU)/kernel $$kernel)/build" $(BUILD)/kmod/lint-$$kernel \
+			W=1 KCFLAGS=-Werror C=2 CF=-Wsparse-error || exit; \
+	done
+	@echo 'checkpatch and sparse are clean.'
