@@ -17,11 +17,11 @@ static const registration *registered;
 static pthread_mutex_t pool_lock = PTHREAD_MUTEX_INITIALIZER;
 static engine *pool;
 
-registration::registration(const char *name, void (*thread)(void **), unsigned int param_size,
-			   unsigned int max_threads)
-    : kernel{ name, thread, 1, { param_size }, max_threads }, next(registered)
+bool enrol(registration *entry)
 {
-	registered = this;
+	entry->next = registered;
+	registered = entry;
+	return true;
 }
 
 void fault(CUresult result, const char *format, ...)

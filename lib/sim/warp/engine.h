@@ -111,10 +111,10 @@ void resolve_mma(warp *self);
 struct registration {
 	sim_kernel kernel;
 	const registration *next;
-
-	registration(const char *name, void (*thread)(void **params), unsigned int param_size,
-		     unsigned int max_threads);
 };
+
+/* Returns true, so that it can initialise a variable when the simulator is loaded. */
+bool enrol(registration *entry);
 
 } // namespace sim
 

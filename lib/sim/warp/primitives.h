@@ -11,11 +11,12 @@
 
 #define UNROLL
 #define NO_UNROLL
-#define KERNEL(name, max_threads, type)                                                         \
-	static void name(const type &p);                                                        \
-	static const sim::registration name##_registration(                                     \
-		#name, [](void **params) { name(sim::parameter<type>(params)); }, sizeof(type), \
-		max_threads);                                                                   \
+#define KERNEL(name, max_threads, type)                                                      \
+	static void name(const type &p);                                                     \
+	static sim::registration name##_entry = {                                            \
+		{ #name, sim::enter<type, name>, 1, { sizeof(type) }, max_threads }, nullptr \
+	};                                                                                   \
+	[[maybe_unused]] static const bool name##_enrolled = sim::enrol(&name##_entry);      \
 	static void name(const type &p)
 
 #ifdef SIM_TSAN
@@ -29,10 +30,10 @@ extern "C" void __tsan_write_range(const void *address, size_t size);
 namespace sim
 {
 
-template <typename T>
-DEVICE const T &parameter(void **params)
+template <typename T, void (*kernel)(const T &)>
+void enter(void **params)
 {
-	return *static_cast<const T *>(params[0]);
+	kernel(*static_cast<const T *>(params[0]));
 }
 
 inline const sim_window &window_of(engine *e, uint64_t address, size_t size)
