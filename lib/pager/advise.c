@@ -94,8 +94,7 @@ static void set_kept(struct vmem *vm, const struct range *range, bool kept)
 
 static int keep(struct vmem *vm, const struct range *range, void *addr, size_t size)
 {
-	/* Claimed as for a write, since a kept page takes up capacity whether written or not. */
-	struct vmem_span span = { .addr = addr, .size = size, .access = VMEM_READ | VMEM_WRITE };
+	struct vmem_span span = { .addr = addr, .size = size, .access = VMEM_READ };
 	struct vmem_lease *lease = NULL;
 	struct vm_error failure;
 	bool waited;

@@ -35,7 +35,7 @@ static int follow_hint(struct vmem *vm)
 	struct vm_page *page = container_of(vm->hints.next, struct vm_page, queue);
 	int step = VM_DONE;
 
-	if (page->hint_expiry >= vm->clock) {
+	if (page->hint_expiry >= vm->clock || vm_pool_room(&vm->device) >= page->size) {
 		/* First, so that the page is never its own victim. */
 		if (page->frame)
 			vm_level_hint(&vm->device_level, &page->on_device, page->hint_expiry);

@@ -118,7 +118,7 @@ static struct needs needs_of(const struct vmem_lease *lease)
 
 		needs.unkept += page->kept ? 0 : page->size;
 		needs.unheld += vm_page_held(page) ? 0 : page->size;
-		if (claim->write && !(page->tallied >> VM_PROMISED & 1))
+		if (!(page->tallied >> VM_PROMISED & 1))
 			needs.unpromised += page->size;
 		if (!claim->fetch && vm_page_evicted(page))
 			needs.unfetched += page->size;
@@ -248,7 +248,6 @@ static void pin(struct vmem *vm, struct vmem_lease *lease, const struct needs *n
 
 		claim->fetch |= !spare;
 		page->pins++;
-		page->writers += claim->write;
 		page->fetchers += claim->fetch;
 		page->parked = false;
 		if (page->hinted)
@@ -344,7 +343,6 @@ void vm_claims_stop_loading(struct vmem *vm, struct vmem_lease *lease)
 	for (size_t i = 0; i < lease->count; i++) {
 		struct vm_claim *claim = &lease->claims[i];
 
-		claim->page->writers -= claim->write;
 		claim->page->fetchers -= claim->fetch;
 		vm_page_settle(vm, claim->page);
 	}

@@ -89,13 +89,17 @@ static void plan(struct vmem *vm)
 	uint64_t smallest = limits->host ? vm_min(limits->device, limits->host) : limits->device;
 	uint64_t tiers = 1 + !!limits->host + !!limits->disk, elbow_room = 0;
 
+	/* The file system counts its index of a large file's blocks as part of the file. */
+	vm->disk.limit = limits->disk;
+	if (limits->disk > 128 * MIB)
+		vm->disk.limit -= vm_div_up(limits->disk, 64 * GIB) * VM_SLOT_SIZE;
 	vm->large_page = VMEM_PAGE_SIZE;
 	while (vm->large_page < LARGEST_PAGE && 2 * vm->large_page <= smallest / 8)
 		vm->large_page *= 2;
 	/* With more than this unused, some tier has room for a page of either size. */
 	if (limits->host)
 		elbow_room = tiers * (vm->large_page - VMEM_PAGE_SIZE) + VMEM_PAGE_SIZE;
-	vm->capacity = limits->device + limits->host + limits->disk - elbow_room;
+	vm->capacity = limits->device + limits->host + vm->disk.limit - elbow_room;
 	vm->device.limit = limits->device;
 	vm->host.limit = limits->host;
 	vm->disk_window = vm_max(vm_min(limits->host / 8, WIDEST_WINDOW), vm->large_page);

@@ -6,9 +6,8 @@ unsigned int vm_page_tallies(const struct vm_page *page)
 {
 	bool held = vm_page_held(page), evicted = vm_page_evicted(page);
 
-	return page->written << VM_WRITTEN |
-	       (page->written || page->writers || page->kept) << VM_PROMISED | held << VM_HELD |
-	       page->kept << VM_KEPT | (held && !page->frame) << VM_UNPLACED |
+	return page->written << VM_WRITTEN | (page->written || held) << VM_PROMISED |
+	       held << VM_HELD | page->kept << VM_KEPT | (held && !page->frame) << VM_UNPLACED |
 	       evicted << VM_EVICTED | (evicted && !page->host) << VM_ON_DISK_ONLY;
 }
 

@@ -75,6 +75,7 @@ struct vm_pool {
 
 struct vm_disk {
 	struct vm_spill *spill; /* null with no disk tier */
+	uint64_t limit;
 	uint64_t used;
 	uint64_t peak;
 	struct vm_shortage shortage;
@@ -91,7 +92,7 @@ enum vm_content {
 /* The sums that vm_page_settle() keeps, in bytes. */
 enum vm_tally {
 	VM_WRITTEN,
-	VM_PROMISED, /* counts against the capacity: written, about to be, or kept */
+	VM_PROMISED, /* counts against the capacity: written or held */
 	VM_HELD,     /* pinned or kept */
 	VM_KEPT,
 	VM_UNPLACED, /* held, with no frame yet */
@@ -113,8 +114,7 @@ struct vm_page {
 	struct vm_transfer *transfer;
 
 	uint32_t pins;     /* leases that name it, granted or not */
-	uint32_t writers;  /* of those not yet granted, how many will write */
-	uint32_t fetchers; /* and how many need its bytes */
+	uint32_t fetchers; /* of those not yet granted, how many need its bytes */
 	bool written;
 	bool kept;
 	bool busy;

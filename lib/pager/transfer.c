@@ -25,7 +25,7 @@ struct vm_transfer {
 uint64_t vm_disk_room(const struct vmem *vm)
 {
 	const struct vm_disk *disk = &vm->disk;
-	uint64_t limit = disk->shortage.error.code ? disk->shortage.ceiling : vm->limits.disk;
+	uint64_t limit = disk->shortage.error.code ? disk->shortage.ceiling : disk->limit;
 
 	return limit - vm_min(limit, disk->used);
 }

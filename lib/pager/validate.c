@@ -61,7 +61,7 @@ static int check_copies(const struct vm_page *page, struct census *census)
 static int check_page(const struct vm_page *page, struct census *census)
 {
 	REQUIRE(page->tallied == vm_page_tallies(page));
-	REQUIRE(page->writers <= page->pins && page->fetchers <= page->pins);
+	REQUIRE(page->fetchers <= page->pins);
 	REQUIRE(vm_list_linked(&page->on_device.order) == (page->frame && !vm_page_held(page)));
 	REQUIRE(vm_list_linked(&page->on_host.order) == !!page->host);
 	REQUIRE(vm_list_linked(&page->queue) ? page->hinted || page->pins : !page->hinted);

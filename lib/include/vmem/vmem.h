@@ -146,7 +146,7 @@ int vmem_unreserve(struct vmem *vm, void *addr);
  * -E2BIG:   larger than the device limit, less what is kept.
  * -EDEADLK: fits only after a release by this thread, or by one that is waiting too.
  * -ENOSPC:  the tiers are full, or the disk is; -EDQUOT and -EFBIG likewise. A page that was
- *           never written needs room too, for as long as it is leased or kept.
+ *           never written counts against capacity_bytes for as long as it is leased or kept.
  * -ENOMEM:  something else took the GPU memory or the RAM; a later call may work.
  * -EIO:     the disk returned wrong bytes, or the driver failed.
  * -EINVAL:  a bad span, or @stream is capturing: lease around each graph launch instead.
