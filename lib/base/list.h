@@ -10,6 +10,8 @@ struct vm_list {
 	struct vm_list *prev;
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): @link is a name being declared */
+
 /* The body may not remove @link. */
 #define vm_list_for_each(link, head) \
 	for (struct vm_list *link = (head)->next; (link) != (head); (link) = (link)->next)
@@ -18,6 +20,8 @@ struct vm_list {
 #define vm_list_for_each_safe(link, head)                                                        \
 	for (struct vm_list *link = (head)->next, *link##_next = (link)->next; (link) != (head); \
 	     (link) = link##_next, link##_next = (link)->next)
+
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline void vm_list_init(struct vm_list *head)
 {

@@ -246,6 +246,16 @@ void vm_level_use(struct vm_level *level, struct vm_entry *entry)
 	relist(level, entry);
 }
 
+void vm_level_use_from_afar(struct vm_level *level, struct vm_entry *entry)
+{
+	if (!entry->last_use) {
+		entry->last_use = level->now.clock;
+		return;
+	}
+	entry->evicted = !entry->fixed;
+	vm_level_use(level, entry);
+}
+
 static struct vm_entry *unused_fixed(const struct vm_level *level, const struct vm_entry *previous)
 {
 	struct vm_entry *entry = previous->fixed ? entry_at(&level->fixed, previous->order.next) :

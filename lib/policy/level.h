@@ -73,6 +73,9 @@ void vm_level_init(struct vm_level *level, uint64_t least_ring, bool ring_follow
 void vm_level_begin(struct vm_level *level, const struct vm_moment *now);
 void vm_level_use(struct vm_level *level, struct vm_entry *entry);
 
+/* A use of a page that is outside the tier and may stay there: one use alone earns it no place. */
+void vm_level_use_from_afar(struct vm_level *level, struct vm_entry *entry);
+
 /* Says whether the page is in the tier and free to leave. Repeating an answer changes nothing. */
 void vm_level_offer(struct vm_level *level, struct vm_entry *entry, bool evictable);
 
