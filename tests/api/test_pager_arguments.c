@@ -91,8 +91,7 @@ static void open_refuses_limits_that_cannot_work(void **state)
 	config.device_limit = 1;
 	assert_open_fails(&config, EINVAL, "device");
 	config.device_limit = UINT64_MAX;
-	assert_true(vmem_open(&config, &vm) < 0);
-	assert_non_null(strstr(vmem_last_error(), "device"));
+	assert_open_fails(&config, EINVAL, "device");
 }
 
 static void open_names_a_spill_directory_that_is_not_there(void **state)
@@ -112,6 +111,16 @@ static void open_names_a_malformed_variable(void **state)
 	unsetenv("VMEM_DEVICE_LIMIT");
 	setenv("VMEM_IO_ENGINE", "steam", 1);
 	assert_open_fails(NULL, EINVAL, "VMEM_IO_ENGINE");
+}
+
+static void open_names_a_statistics_file_that_it_could_not_write(void **state)
+{
+	int err;
+
+	setenv("VMEM_STATS", "no such directory/stats.json", 1);
+	err = vmem_open(NULL, &vm);
+	unsetenv("VMEM_STATS");
+	assert_fails(err, EINVAL, "no such directory");
 }
 
 static void limits_come_from_the_caller_then_from_variables(void **state)
@@ -264,6 +273,7 @@ static void bad_spans_are_refused_whole(void **state)
 		{ region + 2 * PAGE, 1, VMEM_READ, 0 },
 		{ region + PAGE, PAGE + 1, VMEM_READ, 0 },
 		{ region + 1, SIZE_MAX, VMEM_READ, 0 },
+		{ region, 0, VMEM_READ, 0 },
 		{ region, PAGE, 0, 0 },
 		{ region, PAGE, VMEM_READ | 1U << 31, 0 },
 		{ region, PAGE, VMEM_READ, 1 },
@@ -311,6 +321,7 @@ int main(void)
 		pager_test(open_refuses_limits_that_cannot_work),
 		pager_test(open_names_a_spill_directory_that_is_not_there),
 		pager_test(open_names_a_malformed_variable),
+		pager_test(open_names_a_statistics_file_that_it_could_not_write),
 		pager_test(limits_come_from_the_caller_then_from_variables),
 		pager_test(null_config_takes_limits_from_the_machine),
 		pager_test(config_may_be_longer_if_the_rest_is_zero),

@@ -248,8 +248,7 @@ static void open_says_so_where_the_virtual_memory_api_is_missing(void **state)
 	sim->set_attribute(0, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 0);
 	err = vmem_open(&config, &vm);
 	sim->set_attribute(0, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 1);
-	assert_true(err < 0);
-	assert_non_null(strstr(vmem_last_error(), "virtual memory"));
+	assert_fails(err, ENOTSUP, "virtual memory");
 }
 
 static int name_the_plan_and_tear_down(void **state)

@@ -226,6 +226,27 @@ static void release_may_come_from_another_thread(void **state)
 	expect_pages(region, 2, 1);
 }
 
+static void *release_in_vain(void *lease)
+{
+	if (vmem_release(lease) != -EINVAL)
+		report_problem("a lease was ended on another thread's default stream");
+	return NULL;
+}
+
+static void lease_on_the_per_thread_stream_is_released_only_by_its_thread(void **state)
+{
+	struct stream own = { .handle = CU_STREAM_PER_THREAD };
+	struct vmem_lease *lease;
+	pthread_t thread;
+
+	open_pager(2, 2, 0);
+	lease = lease_pages(reserve_pages(1), 1, VMEM_READ, &own);
+	assert_int_equal(pthread_create(&thread, NULL, release_in_vain, lease), 0);
+	assert_int_equal(pthread_join(thread, NULL), 0);
+	settle();
+	assert_ok(vmem_release(lease));
+}
+
 static void last_error_belongs_to_its_thread(void **state)
 {
 	struct rival rival = { .stream = s2, .wanted_pages = 3 };
@@ -362,6 +383,7 @@ int main(void)
 		pager_test_both_modes(lease_that_only_has_to_wait_waits),
 		pager_test(waiter_does_not_block_the_thread_that_it_waits_for),
 		pager_test(release_may_come_from_another_thread),
+		pager_test(lease_on_the_per_thread_stream_is_released_only_by_its_thread),
 		pager_test(last_error_belongs_to_its_thread),
 		pager_test_both_modes(leased_page_stays_whatever_else_is_asked),
 		pager_test_both_modes(write_under_a_long_lease_survives_pressure_meanwhile),

@@ -307,8 +307,7 @@ static void advice_to_move_to_a_tier_without_room_loses_nothing(void **state)
 	region = reserve_pages(4);
 	write_pages(region, 4, 1);
 	assert_fails(advise_pages(region, 4, VMEM_ADVISE_HOST), ENOSPC, "");
-	assert_true(advise_pages(region, 4, VMEM_ADVISE_DISK) < 0);
-	assert_non_null(strstr(vmem_last_error(), "disk"));
+	assert_fails(advise_pages(region, 4, VMEM_ADVISE_DISK), ENOSPC, "disk");
 	expect_pages(region, 4, 1);
 }
 

@@ -4,6 +4,8 @@
  * side of a race, so that the other side wins unless it waits. Regions are as large as the device
  * limit, so a lease on one takes exactly the frames that the other had.
  */
+#include <pthread.h>
+
 #include "support/pager.h"
 #include "support/pager_tap.h"
 
@@ -16,7 +18,6 @@ static char *a, *b;
 
 static void open_two_regions(size_t host, size_t disk)
 {
-	speed_up();
 	open_pager(PAGES, host, disk);
 	a = reserve_pages(PAGES);
 	b = reserve_pages(PAGES);
@@ -313,14 +314,70 @@ static void close_waits_for_work_under_an_open_lease(void **state)
 
 static void disk_write_waits_for_the_copy_out(void **state)
 {
-	open_two_regions(4, 8);
+	open_two_regions(2, 8);
 	slow_down(COPIES_OUT);
-	write_pages(a, PAGES, 1);
-	assert_ok(advise_pages(a, PAGES, VMEM_ADVISE_DISK));
+	lease_and_write(s1, a, VMEM_WRITE, 1);
+	lease_and_write(s1, b, VMEM_WRITE, 7);
+	lease_and_write(s1, reserve_pages(PAGES), VMEM_WRITE, 8);
 	assert_true(speed_up());
-	write_pages(b, PAGES, 7);
+	assert_true(stats().moved_bytes.to_disk > 0);
 	expect_pages(a, PAGES, 1);
-	assert_true(stats().moved_bytes.from_disk >= PAGES * PAGE);
+	expect_pages(b, PAGES, 7);
+}
+
+static void advice_to_move_returns_after_the_copy_out(void **state)
+{
+	struct vmemsim_books books;
+
+	skip_unless_sim();
+	open_two_regions(8, 0);
+	slow_down(COPIES_OUT);
+	store(a, 1);
+	sim->books(&books);
+	assert_true(speed_up());
+	assert_int_equal(books.copied_to_host, PAGES * PAGE);
+}
+
+static void *advise_a_to_move(void *unused)
+{
+	if (advise_pages(a, PAGES, VMEM_ADVISE_HOST))
+		report_problem("the advice failed: %s", vmem_last_error());
+	return NULL;
+}
+
+/* The discard leaves idle frames, so that waiting for the frame is not enough. */
+static void copy_in_to_another_frame_waits_for_the_copy_out(void **state)
+{
+	pthread_t thread;
+
+	open_pager(2 * PAGES, 8, 0);
+	a = reserve_pages(PAGES);
+	b = reserve_pages(PAGES);
+	write_pages(a, PAGES, 1);
+	write_pages(b, PAGES, 7);
+	assert_ok(advise_pages(b, PAGES, VMEM_ADVISE_DISCARD));
+	slow_down(COPIES_OUT);
+	assert_int_equal(pthread_create(&thread, NULL, advise_a_to_move, NULL), 0);
+	assert_eventually(stats().moved_bytes.to_host == PAGES * PAGE);
+	lease_and_expect(s1, a, 1);
+	assert_int_equal(pthread_join(thread, NULL), 0);
+	assert_true(speed_up());
+}
+
+static void frame_is_given_up_for_a_bulk_one_only_after_its_copy_out(void **state)
+{
+	enum { LIMIT = 16 };
+
+	open_pager(LIMIT, LIMIT, 0);
+	assert_true(stats().bulk_page_bytes > PAGE);
+	a = reserve_pages(LIMIT);
+	region_flags |= VMEM_RESERVE_BULK;
+	b = reserve_pages(PAGES);
+	write_pages(a, LIMIT, 1);
+	slow_down(COPIES_OUT);
+	lease_and_expect(s2, b, 0);
+	assert_true(speed_up());
+	expect_pages(a, LIMIT, 1);
 }
 
 static void disk_read_waits_for_the_copy_in_from_its_host_frame(void **state)
@@ -492,6 +549,9 @@ int main(void)
 		pager_test_both_modes(close_waits_for_a_slow_reader),
 		pager_test_both_modes(close_waits_for_work_under_an_open_lease),
 		pager_test_both_modes(disk_write_waits_for_the_copy_out),
+		pager_test_both_modes(advice_to_move_returns_after_the_copy_out),
+		pager_test_both_modes(copy_in_to_another_frame_waits_for_the_copy_out),
+		pager_test_both_modes(frame_is_given_up_for_a_bulk_one_only_after_its_copy_out),
 		pager_test_both_modes(disk_read_waits_for_the_copy_in_from_its_host_frame),
 		pager_test_both_modes(copy_out_waits_for_the_copy_in_from_its_host_frame),
 		pager_test_both_modes(discard_neither_blocks_nor_disturbs_a_queued_reader),

@@ -51,6 +51,7 @@ static void eviction_on_gpu_1_waits_for_gpu_1_while_gpu_0_is_current(void **stat
 	assert_ok(vmem_open(&config, &vm));
 	assert_current(gpu.context);
 	region = reserve_pages(4);
+	assert_fails(try_lease(region, 1, VMEM_READ, s1, &lease), EINVAL, "GPU 1");
 	write_slowly_on(&second, &stream, region);
 	assert_ok(advise_pages(region, 2, VMEM_ADVISE_DISK));
 	assert_current(gpu.context);
