@@ -82,7 +82,7 @@ summarise() {
 		totals=($((totals[0] + passed)) $((totals[1] + failed)) $((totals[2] + skipped)))
 		[ "$failed" = 0 ] && continue
 		printf '\n==== %s failed; all of its output is in %s\n' "$program" "$log"
-		grep -av -e '^\[ RUN      \]' -e '^\[       OK \]' "$log" | tail -n 100
+		sed -e '/^\[ RUN      \]/ { N; /\n\[       OK \]/ d }' "$log" | tail -n 100
 	done
 	printf '\n%d passed, %d failed, %d skipped\n' "${totals[@]}"
 	[ "${totals[1]}" = 0 ]

@@ -3,15 +3,21 @@
 # A production trace whose 440 MiB of KV has to use all three tiers.
 . tests/cli/lib.sh
 
+requests=128 prompt_tokens=112971 mebibytes=128
+# Under a sanitizer the simulator is many times slower, so everything is a quarter of the size.
+[ -z "${SANITIZE:-}" ] || requests=32 prompt_tokens=26594 mebibytes=32
+
 # replay_azure [WRAPPER...]
 replay_azure() {
-	expect 0 "$@" "$VMEM" replay --json --layers 1 --kv-heads 8 --head-dim 128 --requests 128 \
-		--concurrency 128 --max-new-tokens 3 --device-limit 128M --host-limit 128M \
-		--disk-limit 2G --check all tests/traces/azure-conversation.csv
-	holds '.requests == 128 and .peak_sequences == 128 and .prompt_tokens == 112971' \
-		'.tokens == 384 and .checked == 384 and .mismatches == 0' \
+	expect 0 "$@" "$VMEM" replay --json --layers 1 --kv-heads 8 --head-dim 128 \
+		--requests $requests --concurrency $requests --max-new-tokens 3 \
+		--device-limit ${mebibytes}M --host-limit ${mebibytes}M --disk-limit 2G \
+		--check all tests/traces/azure-conversation.csv
+	holds ".requests == $requests and .peak_sequences == $requests" \
+		".prompt_tokens == $prompt_tokens and .tokens == 3 * $requests" \
+		'.checked == .tokens and .mismatches == 0' \
 		'.moved_bytes | all(. > 0)' \
-		'.peak_bytes | [.device, .host] | all(. > 0 and . <= 128 * 1048576)' \
+		".peak_bytes | [.device, .host] | all(. > 0 and . <= $mebibytes * 1048576)" \
 		'.peak_bytes.disk > 0 and .peak_bytes.disk <= 2048 * 1048576'
 }
 

@@ -5,9 +5,12 @@
 #include <math.h>
 #include <string.h>
 
+/* One thread runs these loops, and ThreadSanitizer would make them many times slower. */
+#define UNSHARED __attribute__((no_sanitize("thread")))
+
 typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
 
-static float dot(const quad *a, const quad *b, size_t quads)
+UNSHARED static float dot(const quad *a, const quad *b, size_t quads)
 {
 	quad even = { 0 }, odd = { 0 };
 
@@ -19,7 +22,7 @@ static float dot(const quad *a, const quad *b, size_t quads)
 	return (even[0] + even[1]) + (even[2] + even[3]);
 }
 
-static void add_scaled(quad *sum, float weight, const quad *v, size_t quads)
+UNSHARED static void add_scaled(quad *sum, float weight, const quad *v, size_t quads)
 {
 	for (size_t i = 0; i < quads; i += 2) {
 		sum[i] += weight * v[i];

@@ -9,13 +9,13 @@ awk 'function uniform() { state = state * 16807 % 2147483647; return state / 214
 BEGIN {
 	state = 20231116
 	print "TIMESTAMP,ContextTokens,GeneratedTokens"
-	for (i = 0; i < 32; i++) {
+	for (i = 0; i < 16; i++) {
 		normal = 2 * (uniform() + uniform() + uniform()) - 3
 		printf "2024-01-01 00:00:%02d,%d,%d\n", i, 1000 * exp(0.5 * normal), 2 + 4 * uniform()
 	}
 }' >"$2"
 
-set -- "$1" replay --layers 2 --concurrency 24 --device-limit 64M --host-limit 64M \
-	--disk-limit 512M --check all "$2"
+set -- "$1" replay --layers 2 --concurrency 12 --device-limit 32M --host-limit 32M \
+	--disk-limit 256M --check all "$2"
 printf '\n$ %s%s\n\n' "$([ "${VMEM_SIM:-0}" = 0 ] || echo 'VMEM_SIM=1 ')" "$*"
 exec "$@"
