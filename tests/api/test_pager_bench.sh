@@ -16,4 +16,4 @@ expect_rows() {
 }
 
 expect_rows 4 paging --device-limit 8M --rounds 1 --spill-dir "${VMEM_SPILL_DIR:-$BUILD}"
-expect_rows 2 lease --pages 1100 --samples 100 --device-limit 64M
+expect_rows 4 lease --pages 1100 --samples 100 --device-limit 64M

@@ -3,7 +3,7 @@
  * Random operations from several threads and streams, against plain byte arrays.
  *
  * Each thread has regions of its own, and a stripe of every page of one shared region. It also has
- * a share of the capacity, which it fills: so the tiers are full, and yet no write may be refused.
+ * a share of the capacity, which it fills: so the tiers are full, yet no lease may be refused.
  * VMEM_TEST_SEED repeats each thread's choices; VMEM_TEST_STEPS makes the run longer.
  */
 #include <inttypes.h>
@@ -74,15 +74,13 @@ struct actor {
 struct usage {
 	size_t stored;
 	size_t kept;
-	size_t promised; /* either of those */
-	size_t charged;  /* against the capacity: those, and leased pages */
+	size_t charged; /* against the capacity */
 };
 
 /* What a set of ranges needs, counting each page once. */
 struct cost {
 	uint64_t resident; /* but for kept pages */
 	uint64_t uncharged;
-	uint64_t unpromised; /* that it would write */
 	bool busy;
 };
 
@@ -124,9 +122,10 @@ static struct range whole(struct region *region)
 	return (struct range){ region, 0, region->size, VMEM_READ };
 }
 
-static bool is_promised(const struct region *region, size_t page)
+static bool is_charged(const struct region *region, size_t page)
 {
-	return region->pages[page].written || region->pages[page].kept;
+	return region->pages[page].written || region->pages[page].kept ||
+	       region->pages[page].leases;
 }
 
 static struct usage usage_of(const struct actor *actor)
@@ -137,8 +136,7 @@ static struct usage usage_of(const struct actor *actor)
 		for (size_t page = 0; page < MAX_PAGES; page++) {
 			usage.stored += region->pages[page].written;
 			usage.kept += region->pages[page].kept;
-			usage.promised += is_promised(region, page);
-			usage.charged += is_promised(region, page) || region->pages[page].leases;
+			usage.charged += is_charged(region, page);
 		}
 	}
 	return usage;
@@ -152,7 +150,7 @@ static uint64_t keep_allowance(void)
 
 static struct cost cost_of(const struct actor *actor, const struct range *ranges, size_t count)
 {
-	bool seen[OWN_REGIONS + 1][MAX_PAGES] = { 0 }, writes[OWN_REGIONS + 1][MAX_PAGES] = { 0 };
+	bool seen[OWN_REGIONS + 1][MAX_PAGES] = { 0 };
 	struct cost cost = { 0 };
 
 	for (const struct range *range = ranges; range < ranges + count; range++) {
@@ -160,15 +158,12 @@ static struct cost cost_of(const struct actor *actor, const struct range *ranges
 		size_t r = region - actor->regions;
 
 		for (size_t page = first_page(range); page < end_page(range); page++) {
-			bool kept = region->pages[page].kept, leased = region->pages[page].leases;
-			bool fresh = !is_promised(region, page), write = range->access != VMEM_READ;
-
-			cost.resident += !seen[r][page] && !kept;
-			cost.uncharged += !seen[r][page] && fresh && !leased;
-			cost.unpromised += !writes[r][page] && fresh && write;
-			cost.busy |= kept || leased;
+			if (seen[r][page])
+				continue;
 			seen[r][page] = true;
-			writes[r][page] |= write;
+			cost.resident += !region->pages[page].kept;
+			cost.uncharged += !is_charged(region, page);
+			cost.busy |= region->pages[page].kept || region->pages[page].leases;
 		}
 	}
 	return cost;
@@ -293,14 +288,13 @@ static bool acquire(struct actor *actor, struct held *held)
 	struct usage usage = usage_of(actor);
 	uint64_t room = shape.device - usage.kept;
 	bool too_big = cost.resident > room;
-	bool too_much = usage.promised + cost.unpromised > actor->quota;
+	bool too_much = usage.charged + cost.uncharged > actor->quota;
 	struct vmem_span spans[MAX_SPANS];
 	int err;
 
 	/* Left out where the right answer depends on other threads, or could be either. */
 	if ((!too_big && cost.resident + others_keep > room) ||
-	    (too_much ? too_big || shape.threads > 1 :
-			usage.charged + cost.uncharged > actor->quota))
+	    (too_much && (too_big || shape.threads > 1)))
 		return false;
 	for (size_t i = 0; i < held->count; i++)
 		spans[i] = span_of(&held->ranges[i]);
@@ -531,14 +525,16 @@ static void run_model(struct shape chosen)
 	settle();
 	assert_int_equal(stats().stored_bytes, stored * PAGE);
 	assert_int_equal(stats().kept_bytes, kept * PAGE);
+	compare_every_byte(&shared);
+	free(shared.bytes);
+	/* Which makes room for leasing the pages that were never written. */
+	assert_ok(vmem_unreserve(vm, shared.addr));
 	for (struct actor *actor = actors; actor < actors + shape.threads; actor++) {
 		for (struct region *region = actor->regions; !region->shared; region++) {
 			compare_every_byte(region);
 			free(region->bytes);
 		}
 	}
-	compare_every_byte(&shared);
-	free(shared.bytes);
 	assert_true(stats().moved_bytes.to_device > 0);
 	assert_true(!shape.disk || stats().moved_bytes.from_disk > 0);
 }

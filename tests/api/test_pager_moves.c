@@ -380,23 +380,20 @@ static void unwritten_pages_need_room_only_while_they_are_leased(void **state)
 	expect_pages(region, pages, 1);
 }
 
-/* The lease on zeros may be refused; if it is granted, it may not be at the others' cost. */
 static void leased_zeros_never_lock_written_pages_out(void **state)
 {
-	struct vmem_lease *lease = NULL;
+	struct vmem_lease *held, *lease;
 	size_t pages;
 	char *region;
-	int err;
 
 	open_pager(3, 2, 6);
-	pages = stats().capacity_bytes / PAGE;
+	pages = stats().capacity_bytes / PAGE - 1;
 	region = reserve_pages(pages);
 	write_pages(region, pages, 1);
-	err = try_lease(reserve_pages(1), 1, VMEM_READ, s2, &lease);
-	assert_true(!err || err == -ENOSPC);
+	held = lease_pages(reserve_pages(1), 1, VMEM_READ, s2);
+	assert_fails(try_lease(reserve_pages(1), 1, VMEM_READ, s2, &lease), ENOSPC, "full");
 	expect_pages(region, pages, 1);
-	if (!err)
-		assert_ok(vmem_release(lease));
+	assert_ok(vmem_release(held));
 }
 
 static void bulk_and_small_pages_take_turns_in_the_same_memory(void **state)

@@ -30,7 +30,8 @@ struct rig {
 
 struct result {
 	uint64_t pages_used;
-	double median_us;
+	double among_few_us; /* of leases on the first FEW_PAGES only */
+	double among_all_us;
 };
 
 static int lease_page(struct rig *rig, uint64_t page, uint32_t access)
@@ -44,13 +45,13 @@ static int lease_page(struct rig *rig, uint64_t page, uint32_t access)
 }
 
 /* The stream is idle before each lease, so that no lease is charged for the one before. */
-static int time_leases(struct rig *rig, struct result *result)
+static int time_leases(struct rig *rig, uint64_t pages, double *median_us)
 {
 	uint64_t state = 1;
 	int err = 0;
 
 	for (uint64_t i = 0; i < samples && !err; i++) {
-		uint64_t page = vm_random(&state) % result->pages_used, start;
+		uint64_t page = vm_random(&state) % pages, start;
 
 		err = VM_CU(rig->cu, StreamSynchronize, rig->stream);
 		start = vm_now_ns();
@@ -59,7 +60,7 @@ static int time_leases(struct rig *rig, struct result *result)
 		rig->times[i] = (double)(vm_now_ns() - start) / 1e3;
 	}
 	if (!err)
-		result->median_us = bench_quantile(rig->times, samples, 0.5);
+		*median_us = bench_quantile(rig->times, samples, 0.5);
 	return err;
 }
 
@@ -86,29 +87,36 @@ static int measure_pager(struct rig *rig, uint64_t pages, bool evicting, struct 
 	for (uint64_t page = 0; page < result->pages_used && !err; page++)
 		err = lease_page(rig, page, evicting ? VMEM_READ : VMEM_OVERWRITE);
 	if (!err)
-		err = time_leases(rig, result);
+		err = time_leases(rig, result->pages_used, &result->among_all_us);
+	if (!err)
+		err = time_leases(rig, vm_min(result->pages_used, FEW_PAGES),
+				  &result->among_few_us);
 	vmem_close(rig->vm);
 	return err;
+}
+
+static void report(struct bench_run *run, bool evicting, uint64_t among, double many_us,
+		   double few_us)
+{
+	char name[96], baseline[64];
+
+	snprintf(name, sizeof(name), "%s, among %" PRIu64 " of %" PRIu64 " pages",
+		 evicting ? "evicting" : "resident", among, many_pages);
+	snprintf(baseline, sizeof(baseline), "a pager of %d pages", FEW_PAGES);
+	bench_report(run, &(struct bench_row){ name, many_us, "us", baseline, few_us });
 }
 
 static int compare(struct bench_run *run, struct rig *rig, bool evicting)
 {
 	struct result few = { 0 }, many = { 0 };
-	char name[64], baseline[64];
 	int err = measure_pager(rig, FEW_PAGES, evicting, &few);
 
 	if (!err)
 		err = measure_pager(rig, many_pages, evicting, &many);
 	if (err)
 		return err;
-	snprintf(name, sizeof(name), "%s, %" PRIu64 " pages",
-		 evicting ? "lease that evicts" : "resident lease", many_pages);
-	snprintf(baseline, sizeof(baseline), "the same with %d pages", FEW_PAGES);
-	bench_report(run, &(struct bench_row){ .name = name,
-					       .value = many.median_us,
-					       .unit = "us",
-					       .baseline = baseline,
-					       .baseline_value = few.median_us });
+	report(run, evicting, FEW_PAGES, many.among_few_us, few.among_few_us);
+	report(run, evicting, many_pages, many.among_all_us, few.among_all_us);
 	if (many.pages_used < many_pages)
 		bench_note(run,
 			   "The device limit held only %" PRIu64 " and %" PRIu64
@@ -145,7 +153,7 @@ BENCH(lease, .summary = "the cost of a lease in a large pager, beside a small on
       .about =
 	      "Times vmem_acquire() plus vmem_release() on one page: a resident page, and one that\n"
 	      "takes another's frame and is filled with zeros. A ratio near 1 means that the cost\n"
-	      "does not grow with the pager.",
+	      "does not grow with the pager. Leases among all pages also miss the CPU's caches.",
       .examples = "  vmem bench lease\n"
 		  "  vmem bench lease --sim --sim-memory 256G\n",
       .flags = flags, .needs_gpu = true, .measure = measure);
