@@ -185,10 +185,10 @@ static void the_whole_capacity_can_be_used(void **state)
 	}
 }
 
-/* Layer 0's view, which an empty batch is enough to get. */
-static struct vmem_kv_view first_view(void)
+/* An empty batch is enough to get a view. */
+static struct vmem_kv_view view_of(uint32_t layer)
 {
-	struct vmem_kv_batch none = { .size = sizeof(none) };
+	struct vmem_kv_batch none = { .size = sizeof(none), .layer = layer };
 	struct vmem_kv_view view = { .size = sizeof(view) };
 	struct vmem_lease *lease;
 
@@ -199,7 +199,7 @@ static struct vmem_kv_view first_view(void)
 
 static void push_out(uint32_t sequence)
 {
-	struct vmem_kv_view view = first_view();
+	struct vmem_kv_view view = view_of(0);
 
 	assert_ok(vmem_advise(vm, (uint16_t *)view.k + sequence * view.sequence_stride,
 			      view.sequence_stride * sizeof(uint16_t), VMEM_ADVISE_DISK));
@@ -221,6 +221,17 @@ static void extended_tokens_are_zeros_until_the_caller_fills_them(void **state)
 	compare_all(0, 0);
 	compare_all(1, 0);
 	assert_ok(model_attend(u1, BATCH(1, LIST(0, 1), NULL)));
+}
+
+/* The second append spans a whole page, of which it writes only every other record. */
+static void an_append_keeps_the_other_layers_of_evicted_pages(void **state)
+{
+	open_pager(5, 2, 16);
+	kv_create(kv_shape(2, 2, 8, 128), 1);
+	assert_ok(model_append(u1, BATCH(0, LIST(0), LIST(PAGE_TOKENS + 5))));
+	push_out(0);
+	assert_ok(model_append(u1, BATCH(1, LIST(0), LIST(PAGE_TOKENS + 5))));
+	compare_all(0, 0);
 }
 
 static void padding_is_zeros_after_a_truncation(void **state)
@@ -340,7 +351,7 @@ static void the_next_page_is_mapped_ahead(void **state)
 	skip_unless_sim();
 	open_pager(8, 2, 0);
 	kv_create(kv_shape(2, 2, 8, 128), 1);
-	next = (uintptr_t)first_view().k + PAGE;
+	next = (uintptr_t)view_of(0).k + PAGE;
 	append_all(0, PAGE_TOKENS / 4);
 	kv_settle();
 	assert_false(sim->is_mapped(next));
@@ -356,6 +367,36 @@ static void the_next_page_is_mapped_ahead(void **state)
 	compare_all(0, 0);
 }
 
+static void the_next_group_is_fetched_ahead(void **state)
+{
+	uint64_t fetched;
+
+	open_pager(6, 8, 16);
+	kv_create(kv_shape(2, 1, 1, 64), 4);
+	append_all(0, 5);
+	assert_ok(model_append(u1, BATCH(0, LIST(1, 2, 3), LIST(1, 1, 1))));
+	assert_ok(model_append(u1, BATCH(1, LIST(1, 2, 3), LIST(1, 1, 1))));
+	assert_ok(vmem_advise(vm, view_of(1).k, PAGE, VMEM_ADVISE_DISK));
+	fetched = stats().moved_bytes.from_disk;
+	assert_ok(model_attend(u1, BATCH(0, LIST(0), NULL)));
+	assert_eventually(stats().moved_bytes.from_disk > fetched);
+}
+
+static void a_token_may_be_larger_than_a_page(void **state)
+{
+	struct vmem_kv_config config = kv_shape(3, 3, 1000, 256);
+
+	config.max_tokens = 4;
+	open_pager(7, 2, 16);
+	kv_create(config, 1);
+	append_all(0, 1);
+	append_all(0, 2);
+	assert_int_equal(kv_stored(), kv_cost(3).stored_bytes);
+	assert_ok(model_truncate(u1, 0, 1));
+	compare_all(0, 3);
+	assert_int_equal(kv_stored(), kv_cost(1).stored_bytes);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -368,12 +409,15 @@ int main(void)
 		kv_test_both_modes(a_failed_append_leaves_nothing_behind),
 		kv_test_both_modes(the_whole_capacity_can_be_used),
 		kv_test_both_modes(extended_tokens_are_zeros_until_the_caller_fills_them),
+		kv_test_both_modes(an_append_keeps_the_other_layers_of_evicted_pages),
 		kv_test_both_modes(padding_is_zeros_after_a_truncation),
 		kv_test_both_modes(a_reused_number_starts_clean),
 		kv_test_both_modes(parts_shrink_to_what_the_callers_leases_leave),
 		kv_test(a_batch_is_split_only_if_it_does_not_fit),
 		kv_test_both_modes(an_append_inside_a_page_maps_nothing),
 		kv_test_both_modes(the_next_page_is_mapped_ahead),
+		kv_test_both_modes(the_next_group_is_fetched_ahead),
+		kv_test(a_token_may_be_larger_than_a_page),
 	};
 
 	return run_kv_tests(tests);

@@ -244,8 +244,11 @@ static void assert_unchanged(int err, uint64_t stored)
 	assert_true(fault.delivered);
 	assert_true(err == -ENOMEM || err == -EIO);
 	assert_int_equal(kv_stored(), stored);
-	for (uint32_t sequence = 0; sequence < kv_info().sequences; sequence++)
+	for (uint32_t sequence = 0; sequence < kv_info().sequences; sequence++) {
+		/* With no padding first: zeroing that would put the lengths right in passing. */
+		compare_all(sequence, 0);
 		compare_all(sequence, 12);
+	}
 }
 
 /* If @call fails, the cache is as it was, and the same call then works. */
