@@ -12,6 +12,13 @@
 #define MAX_LENGTHS (1 << 24)        /* layers times sequences */
 #define MAX_ADDRESS_BYTES (64 * TIB) /* half of what a process has */
 
+/*
+ * Each layer's lease costs the host some time for every page of its group. With more layers than
+ * this in a page, that takes longer than a fast GPU does to read one layer's share of it.
+ */
+#define FAST_GROUP_LAYERS 4
+#define SMALL_CACHE_BYTES (256 * VMEM_PAGE_SIZE) /* so few pages that the time is nothing */
+
 static int check_range(const char *field, uint32_t value, uint32_t most)
 {
 	if (value >= 1 && value <= most)
@@ -55,7 +62,7 @@ static uint64_t record_bytes(const struct vmem_kv_config *config)
 
 /*
  * Each group wastes half a page per sequence, so take the fewest groups with which a longest
- * sequence still streams, and then even them out.
+ * sequence still streams and leases stay cheap, and then even them out.
  */
 static uint32_t default_layers_per_group(const struct vmem_kv_config *config, uint64_t room,
 					 uint64_t capacity)
@@ -64,7 +71,10 @@ static uint32_t default_layers_per_group(const struct vmem_kv_config *config, ui
 	uint64_t longest = vm_max(vm_min(config->max_tokens, storable), 1);
 	uint64_t part = vm_max(vm_round_down(room / VM_KV_PARTS, VMEM_PAGE_SIZE), VMEM_PAGE_SIZE);
 	uint64_t most = vm_max(part / (longest * record_bytes(config)), 1);
+	uint64_t tokens = vm_min(longest * config->max_sequences, storable);
 
+	if (tokens * record_bytes(config) * config->layers > SMALL_CACHE_BYTES)
+		most = vm_min(most, FAST_GROUP_LAYERS);
 	return vm_div_up(config->layers, vm_div_up(config->layers, most));
 }
 

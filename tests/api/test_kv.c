@@ -113,7 +113,10 @@ static void default_groups_let_the_longest_sequence_stream(void **state)
 	assert_int_equal(default_group(7, 4 * PAGE_TOKENS), 2);
 	assert_int_equal(default_group(8, 32 * PAGE_TOKENS), 1);
 	/* No sequence can outgrow the tiers, whatever max_tokens allows. */
-	assert_in_range(default_group(256, 32 * PAGE_TOKENS), 4, 16);
+	assert_int_equal(default_group(256, 32 * PAGE_TOKENS), 4);
+	/* Past 256 pages in all, leases must stay cheap. */
+	assert_int_equal(default_group(32, PAGE_TOKENS), 8);
+	assert_int_equal(default_group(40, PAGE_TOKENS), 4);
 }
 
 static void a_sequence_larger_than_the_gpu_decodes(void **state)
@@ -177,8 +180,10 @@ static void the_whole_capacity_can_be_used(void **state)
 			append_all(i, 1);
 		}
 		assert_fails(model_append(u1, BATCH(0, LIST(0), LIST(2))), ENOSPC, "");
+		assert_fails(model_compare(u1, PADDED(0, LIST(0), NULL, PAGE_TOKENS + 1)), ENOSPC,
+			     "");
 		for (uint32_t i = 0; i < pages; i++) {
-			compare_all(i, PAGE_TOKENS + 1);
+			compare_all(i, i ? PAGE_TOKENS + 1 : PAGE_TOKENS);
 			assert_ok(model_drop(u1, i));
 		}
 		assert_int_equal(kv_stored(), 0);
