@@ -7,11 +7,12 @@ VENV := $(BUILD)/venv
 
 files_like = $(filter-out kmod/% tests/selftests/% tests/sim/contract.c,$(call all_files_like,$(1)))
 all_files_like = $(filter $(1),$(PROJECT_FILES))
-PROJECT_FILES := $(shell find $(wildcard kernels kmod lib tests tools) -type f)
+PROJECT_FILES := $(shell find $(wildcard kernels kmod lib tests tools) -type f ! -name '*.pyc')
 
 FORMATTED := $(call files_like,%.c %.h %.cpp %.cu %.cuh)
 TIDIED := $(patsubst %,$(BUILD)/tidy/%.ok,$(call files_like,%.c %.cpp))
-SHELL_FILES := .ci/run $(call all_files_like,%.sh)
+SHELL_FILES = $(sort $(call all_files_like,%.sh) \
+	$(shell awk '/^.!.*sh$$/ { print FILENAME } { nextfile }' .ci/run $(PROJECT_FILES)))
 PYTHON_FILES := $(call all_files_like,%.py)
 LINTS := lint-format lint-shell $(if $(PYTHON_FILES),lint-python) lint-warnings lint-tidy
 
