@@ -26,9 +26,10 @@ $(KERNEL_TOOLS)/complete:
 	@mkdir -p $(BUILD)/kmod
 	tools=$$($(QEMU)/kernel tools) && ln -sfn "$$tools" $(@D)
 
+# These three warnings are ones that the kernel's harness and its style do without.
 $(call objects,tests/selftests/*.c): | $(KERNEL_TOOLS)/complete
-$(BUILD)/obj/tests/selftests/%.o: private EXTRA = -Wno-sign-compare \
-	-isystem $(KERNEL_TOOLS)/tools/testing/selftests
+$(BUILD)/obj/tests/selftests/%.o: private EXTRA = -Wno-sign-compare -Wno-missing-prototypes \
+	-Wno-missing-field-initializers -isystem $(KERNEL_TOOLS)/tools/testing/selftests
 
 $(SELFTESTS): $(BUILD)/%: $(BUILD)/obj/%.c.o $(SELFTEST_SUPPORT)
 	@mkdir -p $(@D)
@@ -49,12 +50,15 @@ test-kmod test-kmod-debug:
 	done; exit $$status
 
 lint-kmod:
-	@$(INSTALL_NEEDED) build guest sparse
+	@$(INSTALL_NEEDED) build guest lint sparse
 	@$(MAKE) $(QUIETLY) $(KERNEL_TOOLS)/complete
 	$(KERNEL_TOOLS)/scripts/checkpatch.pl --no-tree --quiet --terse --show-types \
 		--ignore LINUX_VERSION_CODE,CONSTANT_COMPARISON -f $(KMOD_SOURCES)
+	$(CLANG_FORMAT) --dry-run --Werror $(KMOD_SOURCES)
+	shellcheck $(filter-out %.config,$(wildcard $(QEMU)/*))
+	grep -qx 'PACKAGE_VERSION="$(VERSION)"' dkms.conf
 	@for kernel in $(KERNELS); do \
 		$(QEMU)/module "$$($(QEMU)/kernel $$kernel)/build" $(BUILD)/kmod/lint-$$kernel \
 			W=1 KCFLAGS=-Werror C=2 CF=-Wsparse-error || exit; \
 	done
-	@echo 'checkpatch and sparse are clean.'
+	@echo 'The module is clean.'

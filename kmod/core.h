@@ -35,7 +35,7 @@
 enum vmem_view { VMEM_NOW, VMEM_PLAN, VMEM_VIEWS };
 
 struct vmem_sums {
-	s64 size; /* of the accounts */
+	s64 size;  /* of the accounts */
 	s64 claim; /* the same, with every unused minimum counted as taken */
 };
 
@@ -47,12 +47,12 @@ struct vmem_pool {
 	struct list_head waiters; /* by priority, then age */
 	struct list_head rules;
 	uuid_t uuid;
-	kuid_t founder; /* whose report gave the capacity */
+	kuid_t founder;	 /* whose report gave the capacity */
 	bool configured; /* by root: it outlives its clients, and takes all of its UUID */
-	bool draining; /* passed the high watermark, and is not yet down to the low one */
+	bool draining;	 /* passed the high watermark, and is not yet down to the low one */
 
 	s64 capacity;
-	s64 ceiling; /* what RAM pressure allows; VMEM_NONE for a GPU */
+	s64 ceiling;			   /* what RAM pressure allows; VMEM_NONE for a GPU */
 	s64 watermark_low, watermark_high; /* percent */
 	struct vmem_sums sums[VMEM_VIEWS];
 	s64 used, peak;
@@ -79,9 +79,9 @@ struct vmem_request {
 	s64 need; /* 0 once collected, while the rest of @want is still being gathered */
 	s64 want;
 	bool urgent;
-	bool ready; /* @need is held */
+	bool ready;   /* @need is held */
 	bool in_call; /* its client is in the ioctl, and needs no event */
-	int refusal; /* the answer that its client has yet to collect */
+	int refusal;  /* the answer that its client has yet to collect */
 	u64 since;
 	u64 answered_at;
 };
@@ -92,20 +92,20 @@ struct vmem_account {
 	struct list_head node;
 	struct vmem_rule *user_rule;
 	struct vmem_rule *cgroup_rule; /* the innermost */
-	struct vmem_rule *home; /* the one rule whose minimum it draws on */
+	struct vmem_rule *home;	       /* the one rule whose minimum it draws on */
 
 	s64 minimum, maximum;
 	s64 used;
-	s64 pinned; /* the part of @used that is behind CPU regions */
+	s64 pinned;	      /* the part of @used that is behind CPU regions */
 	s64 size[VMEM_VIEWS]; /* now: @used and the room held for @request */
 	s64 target;
 	struct vmem_request request;
 
-	u64 asked_at; /* since when the plan has counted on it with no progress, or 0 */
-	s64 freed; /* since @asked_at */
+	u64 asked_at;	/* since when the plan has counted on it with no progress, or 0 */
+	s64 freed;	/* since @asked_at */
 	u64 stalled_at; /* or 0 */
-	bool probed; /* woken since @stalled_at, to see whether it is back */
-	u64 turn_at; /* when an urgent charge won it @turn_size */
+	bool probed;	/* woken since @stalled_at, to see whether it is back */
+	u64 turn_at;	/* when an urgent charge won it @turn_size */
 	s64 turn_size;
 
 	s64 promised, undo; /* scratch, while planning */
@@ -114,10 +114,10 @@ struct vmem_account {
 /* A client's CPU regions. */
 struct vmem_cpu {
 	struct address_space mapping; /* its own, so that unmapping an offset reaches nobody else */
-	struct mutex pin_lock; /* held while frames are pinned or let go */
-	struct mutex table_lock; /* guards @frames */
-	struct xarray frames; /* struct vmem_frame, by offset / VMEM_UNIT */
-	spinlock_t wait_lock; /* guards the rest */
+	struct mutex pin_lock;	      /* held while frames are pinned or let go */
+	struct mutex table_lock;      /* guards @frames */
+	struct xarray frames;	      /* struct vmem_frame, by offset / VMEM_UNIT */
+	spinlock_t wait_lock;	      /* guards the rest */
 	struct list_head waits;
 	u64 heard_at;
 	s64 faults, fault_errors;
@@ -132,7 +132,7 @@ struct vmem_frame {
 struct vmem_client {
 	struct kobject kobj;
 	struct list_head node; /* in the registry from attach to end, else empty */
-	struct mm_struct *mm; /* the owner; set last by attach, and never changed */
+	struct mm_struct *mm;  /* the owner; set last by attach, and never changed */
 	struct pid *pid;
 	kuid_t uid;
 	char *cgroup;
@@ -144,7 +144,7 @@ struct vmem_client {
 	bool ended;
 
 	s64 own_priority; /* root's choice for this client, or VMEM_NONE */
-	s64 priority; /* in force */
+	s64 priority;	  /* in force */
 	s64 prefetch_depth;
 	s64 suspend;
 	u64 busy_at, heard_at;

@@ -154,7 +154,8 @@ static void revoke(struct vmem_client *client, u64 offset, u64 size)
 	s64 removed = 0;
 
 	mutex_lock(&cpu->table_lock);
-	xa_for_each_range(&cpu->frames, index, frame, first, (offset + size - 1) >> VMEM_UNIT_SHIFT) {
+	xa_for_each_range(&cpu->frames, index, frame, first,
+			  (offset + size - 1) >> VMEM_UNIT_SHIFT) {
 		xa_erase(&cpu->frames, index);
 		list_add(&frame->node, &frames);
 		removed += VMEM_STEP;

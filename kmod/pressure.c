@@ -7,6 +7,7 @@
  */
 #include <linux/mm.h>
 #include <linux/sizes.h>
+#include <linux/swap.h>
 #include <linux/workqueue.h>
 
 #include "core.h"
@@ -106,6 +107,10 @@ static unsigned long count_objects(struct shrinker *self, struct shrink_control 
 /* Frees nothing itself, and takes no lock: a mover may be the task that is reclaiming. */
 static unsigned long scan_objects(struct shrinker *self, struct shrink_control *control)
 {
+	/* kswapd struggles on one full node, or for one large page, with RAM to spare elsewhere. */
+	if ((current_is_kswapd() || control->gfp_mask & __GFP_NORETRY) &&
+	    ram_available() >= READ_ONCE(vmem_globals.ram_high))
+		return SHRINK_STOP;
 	atomic_set(&struggling, 1);
 	hurry();
 	return SHRINK_STOP;

@@ -17,16 +17,16 @@
 
 /* How far a cut may go; each includes those before it. None goes below a minimum. */
 enum reach {
-	REACH_IDLE, /* into idle clients */
-	REACH_FAIR, /* into lesser clients, and into equals down to the waiter's size */
+	REACH_IDLE,   /* into idle clients */
+	REACH_FAIR,   /* into lesser clients, and into equals down to the waiter's size */
 	REACH_URGENT, /* into equals, unless it is their turn */
-	REACH_LATER, /* what REACH_URGENT will find once the present turns are over */
+	REACH_LATER,  /* what REACH_URGENT will find once the present turns are over */
 	REACH_ALL,
 };
 
 struct demand {
 	struct vmem_pool *pool;
-	struct vmem_rule *rule; /* only accounts under this rule are of use, if not NULL */
+	struct vmem_rule *rule;	     /* only accounts under this rule are of use, if not NULL */
 	struct vmem_account *waiter; /* NULL when a limit is being enforced */
 	enum reach reach;
 };

@@ -31,7 +31,7 @@ static struct kobject *top_dir;
 
 struct values {
 	s64 low, high;
-	bool bytes; /* takes K, M, G or T */
+	bool bytes;	  /* takes K, M, G or T */
 	const char *none; /* the word for VMEM_NONE, if that is allowed */
 };
 
@@ -49,8 +49,8 @@ static const struct values period = { 20, MAX_MS };
 struct entry {
 	struct kobj_attribute attr;
 	const struct values *range;
-	size_t offset; /* of the number that is written */
-	size_t shown; /* of the number that is read */
+	size_t offset;				 /* of the number that is written */
+	size_t shown;				 /* of the number that is read */
 	int (*text)(void *object, char *buffer); /* instead of a number */
 	int (*command)(char *line);
 };

@@ -24,7 +24,7 @@
 #define VMEM_OFFSET_END (1ULL << 57)
 
 #define VMEM_ACCOUNT_DEVICE 0 /* in the GPU's pool */
-#define VMEM_ACCOUNT_HOST 1 /* in the pool of pinned RAM */
+#define VMEM_ACCOUNT_HOST 1   /* in the pool of pinned RAM */
 #define VMEM_ACCOUNTS 2
 
 /**
@@ -74,7 +74,7 @@ struct vmem_ioc_uncharge {
 	__u64 amount;
 };
 
-#define VMEM_REPORT_BUSY (1U << 0) /* a lease was taken or held since the last report */
+#define VMEM_REPORT_BUSY (1U << 0)  /* a lease was taken or held since the last report */
 #define VMEM_REPORT_ALIVE (1U << 1) /* the waiting faults are known, and will be served */
 
 /**
