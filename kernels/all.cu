@@ -3,4 +3,5 @@
 #include "kernels/append.cu"
 #include "kernels/attend.cu"
 #include "kernels/merge.cu"
+#include "kernels/ranges.cu"
 #include "kernels/read.cu"

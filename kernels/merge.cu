@@ -78,7 +78,15 @@ DEVICE void run(const merge_params &p)
 		add(all, { shared_load<dims>(at), shared_load<softmax_sum>(at + sizeof(dims)) });
 	}
 
-	const float scale = 1 / all.sum.total, *values = all.values.at;
+	if (p.suspended.values && block_index(1) == grid_blocks(1) - 1) {
+		store(p.suspended.values + (block_index(0) * p.head_dim + dim) * sizeof(float),
+		      all.values);
+		if (dim == 0)
+			store(p.suspended.sums + block_index(0) * sizeof(softmax_sum), all.sum);
+		return;
+	}
+
+	const float scale = all.sum.total == 0 ? 0 : 1 / all.sum.total, *values = all.values.at;
 
 	store(p.out + (head * p.head_dim + dim) * 2,
 	      vec<uint32_t, 2>{ { pack<T>(values[0] * scale, values[1] * scale),

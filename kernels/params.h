@@ -20,6 +20,9 @@ enum {
 	SHARE_MIN_TILES = 8, /* a smaller share would cost more to merge than it saves */
 	/* Shared memory ahead of the rings: each sequence's length, first tile, and the total. */
 	PLAN_BYTES = 2 * 4 * ATTEND_BATCH + 128,
+	RANGE_BATCH = 256,
+	/* After those: each range's first token, its end, its first tile, and the total. */
+	RANGE_PLAN_BYTES = PLAN_BYTES + 3 * 4 * RANGE_BATCH + 128,
 
 	MERGE_MAX_THREADS = 512,
 	MERGE_THREAD_DIMS = 4,
@@ -93,8 +96,21 @@ struct attend_params {
 	uint32_t sequences[ATTEND_BATCH];
 };
 
+/* Attention over parts of sequences. A row is one sequence of `batch`, with one range or more. */
+struct range_params {
+	struct attend_params batch;
+	/* One slot each, or null: what the first row has so far, and where the last one is left. */
+	struct partials resumed;
+	struct partials suspended;
+	uint32_t count;
+	uint32_t firsts[RANGE_BATCH];
+	uint32_t ends[RANGE_BATCH];
+	uint8_t rows[RANGE_BATCH];
+};
+
 struct merge_params {
 	struct partials partials;
+	struct partials suspended; /* as in range_params */
 	uint64_t out;
 	uint32_t head_dim;
 };

@@ -13,14 +13,6 @@ struct growth {
 	CUdeviceptr v;
 };
 
-/* How many tokens from @first on can be written with a lease of @bytes. */
-static uint64_t tokens_within(const struct vm_kv_place *place, uint32_t first, uint64_t bytes)
-{
-	uint64_t end = vm_round_down(vm_kv_start(place, first), VMEM_PAGE_SIZE) + bytes;
-
-	return vm_max(vm_kv_records_below(place, end), first) - first;
-}
-
 static void add_piece(struct vm_kv_call *call, uint32_t sequence, uint32_t first, uint32_t tokens)
 {
 	const struct vm_kv_place *place = &call->place;
@@ -46,7 +38,8 @@ static void plan(struct vm_kv_job *job, struct vm_kv_cursor *at)
 		const struct vm_kv_item *item = &call->items[at->item];
 		uint64_t left = job->budget - vm_min(job->budget, call->span_bytes);
 		uint32_t first = item->length + at->token;
-		uint64_t fit = vm_max(tokens_within(&call->place, first, left), !call->piece_count);
+		uint64_t fit =
+			vm_max(vm_kv_tokens_within(&call->place, first, left), !call->piece_count);
 		uint32_t tokens = vm_min(item->new_tokens - at->token, fit);
 
 		if (tokens)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Decode attention over one layer of a batch: in parts that it leases, or on the caller's lease. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/error.h"
 #include "base/size.h"
@@ -12,6 +13,9 @@
 struct attention {
 	struct vm_kv_job job;
 	const struct vmem_kv_query *query;
+	/* A sequence that is larger than a part is cut, if there is a carry to be had. */
+	struct vm_kv_carry carry;
+	struct vm_range *ranges; /* made with the carry: room for one per item */
 };
 
 static int check_query(const struct vmem_kv *kv, const struct vmem_kv_query *query)
@@ -65,28 +69,76 @@ static bool add_sequence(struct vm_kv_job *job, const struct vm_kv_place *place,
 	return true;
 }
 
+static int prepare_to_cut(struct attention *attention)
+{
+	const struct vm_kv_call *call = attention->job.call;
+
+	if (!attention->ranges)
+		attention->ranges = calloc(call->batch.count, sizeof(*attention->ranges));
+	if (!attention->ranges)
+		return vm_fail(ENOMEM, "no memory for a batch of %u sequences", call->batch.count);
+	return vm_kv_carry_take(&call->kv->carries,
+				vm_carry_bytes(attention->query->q_heads, call->layer.head_dim),
+				call->stream, &attention->carry);
+}
+
+/* Starts a part with as much of a sequence as the budget holds. True if that is all the rest. */
+static bool add_slice(struct vm_kv_job *job, struct vm_kv_cursor *at)
+{
+	struct vm_kv_call *call = job->call;
+	const struct vm_kv_place *place = &call->place;
+	const struct vm_kv_item *item = &call->items[at->item];
+	uint64_t fit = vm_max(vm_kv_tokens_within(place, at->token, job->budget), 1);
+	uint32_t end = vm_min(at->token + fit, item->length);
+
+	vm_kv_call_add(call,
+		       vm_kv_span(call->kv, place, item->sequence, vm_kv_start(place, at->token),
+				  vm_kv_end(place, end), VMEM_READ));
+	at->token = end;
+	return end == item->length;
+}
+
 static void plan(struct vm_kv_job *job, struct vm_kv_cursor *at)
 {
+	struct attention *attention = container_of(job, struct attention, job);
 	struct vm_kv_call *call = job->call;
 
 	vm_kv_call_reset(call, VMEM_READ | VMEM_WRITE);
-	for (; at->item < call->batch.count; at->item++) {
+	for (; at->item < call->batch.count; at->item++, at->token = 0) {
 		const struct vm_kv_item *item = &call->items[at->item];
+		bool large = vm_kv_extent(&call->place, item->length) > job->budget;
 
-		if (!add_sequence(job, &call->place, item->sequence, item->length))
+		if (at->token || (large && !call->span_bytes && !prepare_to_cut(attention))) {
+			if (!add_slice(job, at))
+				return;
+		} else if (!add_sequence(job, &call->place, item->sequence, item->length)) {
 			return;
+		}
 	}
 }
 
 static int launch(struct vm_kv_job *job, const struct vm_kv_cursor *from,
 		  const struct vm_kv_cursor *to)
 {
-	const struct attention *attention = container_of(job, struct attention, job);
+	struct attention *attention = container_of(job, struct attention, job);
 	struct vm_kv_call *call = job->call;
+	struct vm_attend attend =
+		describe(call, attention->query, from->item, to->item + (to->token != 0));
 
+	if (from->token || to->token) {
+		for (uint32_t row = 0; row < attend.count; row++)
+			attention->ranges[row] = (struct vm_range){
+				.row = row,
+				.first = row ? 0 : from->token,
+				.end = from->item + row == to->item ? to->token : UINT32_MAX,
+			};
+		attend.ranges = attention->ranges;
+		attend.range_count = attend.count;
+		attend.suspends = to->token;
+		attend.carry = &attention->carry.state;
+	}
 	return vm_kv_workspaces_attend(&call->kv->workspaces, call->kv->kernels, &call->layer,
-				       describe(call, attention->query, from->item, to->item),
-				       call->stream);
+				       attend, call->stream);
 }
 
 /* After a group's last layer, the same batch will want the first part of the next group. */
@@ -101,26 +153,30 @@ static void announce_next_group(struct vm_kv_job *job)
 	place = vm_kv_place(&call->kv->config, layer);
 	vm_kv_call_reset(call, VMEM_READ);
 	for (uint32_t i = 0; i < call->batch.count; i++) {
-		if (!add_sequence(job, &place, call->items[i].sequence, call->items[i].next_length))
+		uint32_t tokens = vm_min(call->items[i].next_length,
+					 vm_max(job->budget / place.token_bytes, 1));
+
+		if (!add_sequence(job, &place, call->items[i].sequence, tokens))
 			break;
 	}
 	vm_kv_call_prefetch(call);
 }
 
-/* Refuses a sequence that can never be leased, before any part has run. */
-static int check_fit(const struct vm_kv_call *call, uint64_t room)
+/* A sequence that can never be leased must be cut: if it cannot be, no part runs. */
+static int check_fit(struct attention *attention, uint64_t room)
 {
+	const struct vm_kv_call *call = attention->job.call;
+
 	for (uint32_t i = 0; i < call->batch.count; i++) {
 		uint64_t bytes = vm_kv_extent(&call->place, call->items[i].length);
+		int err = bytes > room ? prepare_to_cut(attention) : 0;
 
-		if (bytes > room)
-			return vm_fail(
-				E2BIG,
-				"layer %u of sequence %u takes %s, but the device limit leaves "
-				"%s: raise it%s",
-				call->batch.layer, call->items[i].sequence, VM_SIZE(bytes),
-				VM_SIZE(room),
-				call->place.layers > 1 ? ", or lower layers_per_group" : "");
+		if (err)
+			return vm_fail(-err,
+				       "layer %u of sequence %u takes %s, more than the GPU holds, "
+				       "and cannot be cut: %s",
+				       call->batch.layer, call->items[i].sequence, VM_SIZE(bytes),
+				       vm_error_text());
 	}
 	return 0;
 }
@@ -135,17 +191,19 @@ static int attend_in_parts(struct vm_kv_call *call, const struct vmem_kv_query *
 	int err = vm_kv_room(call->kv, &room);
 
 	if (!err)
-		err = check_fit(call, room.bytes);
-	if (!err)
 		err = vm_kv_enter(call->kv, "vmem_kv_attend", call->stream);
 	if (err)
 		return err;
 	vm_kv_job_size(&attention.job, room.bytes);
-	err = vm_kv_call_republish(call);
+	err = check_fit(&attention, room.bytes);
+	if (!err)
+		err = vm_kv_call_republish(call);
 	if (!err)
 		err = vm_kv_job_run(&attention.job);
 	if (!err && room.overflows)
 		announce_next_group(&attention.job);
+	vm_kv_carry_give(&call->kv->carries, call->stream, &attention.carry);
+	free(attention.ranges);
 	vm_gpu_leave(call->kv->gpu);
 	return err;
 }

@@ -10,6 +10,7 @@
 #include "pager/client.h"
 
 #define WORKSPACE_ALIGN 256
+#define CARRY_SHARE 8     /* of the scratch memory */
 #define OVERHEAD_SHARE 64 /* workspaces take at most this fraction of the device limit */
 
 int vm_kv_usable(const struct vmem_kv *kv)
@@ -94,6 +95,18 @@ int vm_kv_release(struct vmem_lease *lease, int err)
 	return vm_error_raise(&first);
 }
 
+/* Gives what follows @start in the overhead to carries, and to workspaces of @wanted bytes. */
+static int share_scratch(struct vmem_kv *kv, uint64_t start, uint64_t wanted)
+{
+	CUdeviceptr address = (CUdeviceptr)kv->overhead + start;
+	uint64_t bytes = kv->overhead_bytes - start;
+	uint64_t carried = vm_round_down(bytes / CARRY_SHARE, WORKSPACE_ALIGN);
+
+	vm_kv_carries_init(&kv->carries, kv->gpu->cu, address, carried);
+	return vm_kv_workspaces_init(&kv->workspaces, kv->gpu->cu, address + carried,
+				     bytes - carried, wanted);
+}
+
 /* Keeps the lengths and the workspaces on the GPU, and counts them as stored from the start. */
 static int make_overhead(struct vmem_kv *kv, uint64_t room)
 {
@@ -101,7 +114,8 @@ static int make_overhead(struct vmem_kv *kv, uint64_t room)
 		sizeof(int32_t) * kv->config.layers * kv->config.max_sequences, WORKSPACE_ALIGN);
 	uint64_t wanted = vm_round_up(vm_kernels_workspace(kv->kernels, kv->config.head_dim),
 				      WORKSPACE_ALIGN);
-	uint64_t scratch = vm_min(wanted * VM_KV_WORKSPACES, room / OVERHEAD_SHARE);
+	uint64_t scratch = vm_min(wanted * VM_KV_WORKSPACES * CARRY_SHARE / (CARRY_SHARE - 1),
+				  room / OVERHEAD_SHARE);
 	struct vmem_lease *lease;
 	struct vmem_span span;
 	CUstream stream;
@@ -115,9 +129,7 @@ static int make_overhead(struct vmem_kv *kv, uint64_t room)
 			       VM_SIZE(kv->overhead_bytes), VM_SIZE(room));
 	err = vmem_reserve(kv->vm, kv->overhead_bytes, 0, &kv->overhead);
 	if (!err)
-		err = vm_kv_workspaces_init(&kv->workspaces, kv->gpu->cu,
-					    (CUdeviceptr)kv->overhead + lengths,
-					    kv->overhead_bytes - lengths, wanted);
+		err = share_scratch(kv, lengths, wanted);
 	if (!err)
 		err = vmem_advise(kv->vm, kv->overhead, kv->overhead_bytes, VMEM_ADVISE_KEEP);
 	if (!err)
@@ -209,6 +221,7 @@ static void free_cache(struct vmem_kv *kv)
 			kv->gpu->cu->EventDestroy(kv->slots[i].freed);
 	}
 	vm_kv_workspaces_destroy(&kv->workspaces);
+	vm_kv_carries_destroy(&kv->carries);
 	if (kv->kernels)
 		vm_kernels_unload(kv->kernels);
 	free_books(kv);

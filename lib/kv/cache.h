@@ -15,6 +15,7 @@
 #ifndef VM_KV_CACHE_H
 #define VM_KV_CACHE_H
 
+#include "kv/carry.h"
 #include "kv/geometry.h"
 #include "kv/launch.h"
 #include "kv/workspace.h"
@@ -43,10 +44,11 @@ struct vmem_kv {
 	struct vmem_kv_config config;
 	void **regions; /* by group */
 
-	/* A region that is kept on the GPU: int32_t lengths[layer][slot], then the workspaces. */
+	/* A region that is kept on the GPU: int32_t lengths[layer][slot], then scratch memory. */
 	void *overhead;
 	uint64_t overhead_bytes;
 	struct vm_kv_workspaces workspaces;
+	struct vm_kv_carries carries;
 
 	pthread_mutex_t lock;
 	struct vm_kv_slot *slots;

@@ -67,7 +67,7 @@ int vm_kv_check_tensor(const char *name, const void *tensor);
 /* How far a call has come. */
 struct vm_kv_cursor {
 	uint32_t item;
-	uint32_t token;  /* of that item's new ones */
+	uint32_t token;  /* of that item's: its new ones, if it grows */
 	uint64_t source; /* new tokens of all items */
 };
 

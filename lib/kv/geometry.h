@@ -65,6 +65,15 @@ static inline uint64_t vm_kv_records_below(const struct vm_kv_place *place, uint
 	return offset < first ? 0 : (offset - first) / place->token_bytes + 1;
 }
 
+/* How many of the layer's records from @first on lie within a lease of @bytes. */
+static inline uint64_t vm_kv_tokens_within(const struct vm_kv_place *place, uint32_t first,
+					   uint64_t bytes)
+{
+	uint64_t end = vm_round_down(vm_kv_start(place, first), VMEM_PAGE_SIZE) + bytes;
+
+	return vm_max(vm_kv_records_below(place, end), first) - first;
+}
+
 /* The whole pages that @tokens take in the group. */
 static inline uint64_t vm_kv_extent(const struct vm_kv_place *place, uint64_t tokens)
 {

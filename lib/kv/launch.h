@@ -11,6 +11,8 @@
 
 #include "driver/driver.h"
 
+#define VM_ROW_RANGES 255
+
 struct vm_kernels;
 
 /* One layer. The heads of a token are contiguous. */
@@ -36,6 +38,20 @@ struct vm_append {
 	uint32_t length;
 };
 
+/* Tokens [first, end) of the batch's sequence number `row`, as far as its length goes. */
+struct vm_range {
+	uint32_t row;
+	uint32_t first;
+	uint32_t end;
+};
+
+/* The partial result of one row, between launches on one stream. Start with all else zero. */
+struct vm_carry {
+	CUdeviceptr address; /* vm_carry_bytes() of any contents, aligned to 16 */
+	bool open;           /* the next launch's first row goes on from it */
+	bool slot;
+};
+
 struct vm_attend {
 	const uint32_t *sequences;
 	uint32_t count;
@@ -52,6 +68,16 @@ struct vm_attend {
 	/* Any contents. Less than vm_kernels_workspace(), or none, means fewer splits. */
 	CUdeviceptr workspace;
 	uint64_t workspace_bytes;
+	/*
+	 * Null means whole sequences. Otherwise only these tokens are read. They are sorted by row;
+	 * those of a row do not overlap, and a row with none gives zeros.
+	 */
+	const struct vm_range *ranges;
+	uint32_t range_count;
+	/* With ranges: the last row is left in the carry, and its output is not written yet. */
+	bool suspends;
+	/* Needed to suspend a row, to resume it, and for one with more than VM_ROW_RANGES. */
+	struct vm_carry *carry;
 };
 
 int vm_kernels_load(const struct vm_gpu *gpu, struct vm_kernels **kernels);
@@ -59,6 +85,8 @@ void vm_kernels_unload(struct vm_kernels *kernels);
 
 /* The scratch that lets a launch with this head size fill the GPU. It must be 16-byte aligned. */
 uint64_t vm_kernels_workspace(const struct vm_kernels *kernels, uint32_t head_dim);
+
+uint64_t vm_carry_bytes(uint32_t q_heads, uint32_t head_dim);
 
 /* @k and @v are packed [token][head][dim], in the order of @items; both 0 writes zeros. */
 int vm_launch_append(const struct vm_kernels *kernels, const struct vm_layer *layer,

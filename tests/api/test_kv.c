@@ -138,7 +138,7 @@ static void a_prompt_larger_than_the_gpu_is_appended(void **state)
 	kv_create(kv_shape(1, 1, ODD_HEADS, 128), 3);
 	assert_ok(model_append(u1, BATCH(0, LIST(2, 0, 1), LIST(7, 4 * page + 9, page + 5))));
 	assert_int_equal(kv_stored(), 8 * PAGE);
-	assert_fails(model_attend(u1, BATCH(0, LIST(2, 0), NULL)), E2BIG, "sequence 0 takes 10");
+	assert_ok(model_attend(u1, BATCH(0, LIST(2, 0), NULL)));
 	assert_fails(model_compare(u1, BATCH(0, LIST(0), NULL)), E2BIG, "layer 0");
 	assert_ok(model_truncate(u1, 0, 2 * page));
 	for (uint32_t sequence = 0; sequence < 3; sequence++)

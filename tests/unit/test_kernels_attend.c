@@ -22,6 +22,7 @@ struct problem {
 	uint32_t *sequences;
 	uint16_t *kv, *q, *out;
 	uint64_t out_bytes;
+	bool skips; /* tokens that are NaN are outside the ranges */
 };
 
 static double values[2][1 << 16]; /* of every fp16, and every bf16 */
@@ -118,6 +119,11 @@ static void unmake(struct problem *p)
 	free_memory(NULL);
 }
 
+static bool skipped(const struct problem *p, uint32_t sequence, uint32_t token)
+{
+	return p->skips && *key_of(p, sequence, token, 0) == UINT16_MAX;
+}
+
 /* Fills @weights, which add up to 1, and returns their Euclidean norm. */
 static double softmax(const struct problem *p, uint32_t sequence, uint32_t head, const uint16_t *q,
 		      double *weights)
@@ -132,9 +138,11 @@ static double softmax(const struct problem *p, uint32_t sequence, uint32_t head,
 
 		for (uint32_t dim = 0; dim < p->head_dim; dim++)
 			dot += value[q[dim]] * value[key[dim]];
-		weights[token] = dot * p->attend.scale;
+		weights[token] = skipped(p, sequence, token) ? -INFINITY : dot * p->attend.scale;
 		peak = fmax(peak, weights[token]);
 	}
+	if (peak == -INFINITY)
+		return 0;
 	for (int32_t token = 0; token < length; token++)
 		total += weights[token] = exp(weights[token] - peak);
 	for (int32_t token = 0; token < length; token++) {
@@ -158,7 +166,7 @@ static void check_head(const struct problem *p, uint32_t index, uint32_t head)
 	for (int32_t token = 0; token < p->lengths[sequence]; token++) {
 		const uint16_t *v = key_of(p, sequence, token, p->kv_heads + head / p->group);
 
-		for (uint32_t dim = 0; dim < p->head_dim; dim++)
+		for (uint32_t dim = 0; dim < p->head_dim && !skipped(p, sequence, token); dim++)
 			expected[dim] += weights[token] * value[v[dim]];
 	}
 	free(weights);
@@ -411,6 +419,77 @@ static void gpus_of_other_sizes(void **state)
 	kernels = usual;
 }
 
+/* Ranges and gaps of up to @most tokens; some are empty, and some pass the length. */
+static uint32_t choose_ranges(struct problem *p, uint32_t most, struct vm_range *ranges)
+{
+	uint32_t count = 0;
+
+	p->skips = true;
+	for (uint32_t row = 0; row < p->count; row++) {
+		const uint32_t sequence = p->sequences[row], length = p->lengths[sequence];
+
+		for (uint32_t at = 0; at < length; at = ranges[count++].end) {
+			const uint32_t first = at + vm_random(&seed) % most;
+			const uint64_t bytes = (vm_min(first, length) - at) * p->layer.token_stride;
+			uint16_t *gap = key_of(p, sequence, at, 0);
+
+			upload(p->layer.k + 2 * (gap - p->kv), memset(gap, JUNK, bytes), bytes);
+			ranges[count] =
+				(struct vm_range){ row, first, first + vm_random(&seed) % most };
+		}
+	}
+	return count;
+}
+
+/* Gives the ranges to launches of @step each, which suspend a row wherever they end. */
+static void run_in_steps(struct problem *p, struct vm_range *ranges, uint32_t count, uint32_t step)
+{
+	const uint64_t carry_bytes = vm_carry_bytes(p->attend.q_heads, p->head_dim);
+	struct vm_carry carry = { .address = allocate(carry_bytes, false) };
+
+	for (uint32_t done = 0, row = 0; done < count; done += step) {
+		struct vm_attend part = p->attend;
+
+		part.suspends = done + step < count;
+		part.count = (part.suspends ? ranges[done + step].row + 1 : p->count) - row;
+		part.sequences += row;
+		part.q += row * p->out_bytes / p->count;
+		part.out += row * p->out_bytes / p->count;
+		part.ranges = ranges + done;
+		part.range_count = vm_min(step, count - done);
+		part.carry = &carry;
+		for (uint32_t i = 0; i < part.range_count; i++)
+			ranges[done + i].row -= row;
+		assert_int_equal(vm_launch_attend(kernels, &p->layer, &part, stream), 0);
+		row += part.count - 1;
+	}
+	assert_false(carry.open);
+	check(p);
+}
+
+static void only_ranges_are_read_and_their_parts_merge(void **state)
+{
+	/* Head size, group, the longest range, ranges in a call, and whether it may split. */
+	static const uint32_t cases[][5] = {
+		{ 64, 2, 4, 2000, 1 }, { 64, 3, 4, 300, 0 },  { 128, 9, 70, 7, 1 },
+		{ 256, 1, 500, 1, 1 }, { 128, 2, 500, 2, 0 }, { 256, 17, 90, 999, 1 },
+	};
+	static struct vm_range ranges[2000];
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct problem p = { .dtype = i % 2 ? VMEM_BF16 : VMEM_FP16,
+				     cases[i][0],
+				     2,
+				     cases[i][1],
+				     LENGTHS(0, 1100, 1, 0, 33, 400) };
+
+		make(&p);
+		p.attend.workspace_bytes *= cases[i][4];
+		run_in_steps(&p, ranges, choose_ranges(&p, cases[i][2], ranges), cases[i][3]);
+		unmake(&p);
+	}
+}
+
 static void bad_geometry_is_refused(void **state)
 {
 	struct vm_layer layer = { .kv_heads = 3, .head_dim = 96, .dtype = VMEM_FP16 };
@@ -438,6 +517,7 @@ int main(void)
 		kernel_test(offsets_beyond_32_bits),
 		kernel_test(each_byte_of_k_and_v_is_read_once),
 		kernel_test(gpus_of_other_sizes),
+		kernel_test(only_ranges_are_read_and_their_parts_merge),
 		kernel_test(bad_geometry_is_refused),
 	};
 

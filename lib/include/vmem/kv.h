@@ -153,8 +153,8 @@ int vmem_kv_acquire(struct vmem_kv *kv, const struct vmem_kv_batch *batch,
 		    struct vmem_lease **lease);
 
 /*
- * Decode attention over one layer. A batch larger than the device limit runs in parts; -E2BIG if
- * that layer of one sequence is. An empty sequence gives zeros.
+ * Decode attention over one layer. A batch, or a sequence, that is larger than the device limit
+ * runs in parts. An empty sequence gives zeros.
  */
 int vmem_kv_attend(struct vmem_kv *kv, const struct vmem_kv_batch *batch,
 		   const struct vmem_kv_query *query, struct CUstream_st *stream);

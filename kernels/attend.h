@@ -1,0 +1,332 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What the attention kernels share.
+ *
+ * The batch's tiles, one sequence after another, are cut into equal shares by the lengths in
+ * device memory. A worker, which is a row of the grid, takes one share: so a ragged batch is one
+ * even wave. Whole sequences go straight to the output, and parts of one to merge.cu.
+ *
+ * A block takes several neighbouring KV heads in step, so that it reads long runs of memory. Each
+ * head has a team of warps and a ring of tiles in shared memory; each warp of the team serves eight
+ * query heads. Both products have the query heads as their narrow side:
+ *
+ *	scores (tokens x heads) = K Q^T		out (dims x heads) += V^T weights
+ *
+ * Lane 4g + t therefore owns query heads 2t and 2t + 1 throughout. A product does not mind the
+ * order of the dimensions, so they are dealt to the lanes in whole chunks.
+ */
+#ifndef KERNELS_ATTEND_H
+#define KERNELS_ATTEND_H
+
+#include <math.h>
+
+#include "kernels/softmax.h"
+
+namespace attend
+{
+
+constexpr uint32_t LENGTHS = 0, STARTS = 4 * ATTEND_BATCH; /* in shared memory */
+
+/* This thread's place. */
+struct role {
+	uint32_t g, t;
+	uint32_t rank, team_threads; /* within the team */
+	uint32_t ring;               /* in shared memory */
+	uint32_t kv_head;
+	uint32_t first_head, end_head; /* the warp's query heads are among these */
+};
+
+/* A lane's two heads. Until add_totals(), `total` counts only the lane's own tokens. */
+template <int D>
+struct sums {
+	softmax_sum head[2] = { { NO_PEAK, 0 }, { NO_PEAK, 0 } };
+	/* [i][j].at[2d + h] is dimension 64i + 8g + 2j + d of head h. */
+	vec<float, 4> values[D / 64][4] = {};
+};
+
+/* An empty sequence has one, so that some worker writes its zeros. */
+DEVICE uint32_t tiles_of(uint32_t length)
+{
+	return larger(1u, (length + TILE_TOKENS - 1) / TILE_TOKENS);
+}
+
+DEVICE uint32_t read_length(const attend_params &p, uint32_t index)
+{
+	return larger(0, load<int32_t>(p.layer.lengths + p.sequences[index] * sizeof(int32_t)));
+}
+
+DEVICE uint32_t planned(uint32_t table, uint32_t index)
+{
+	return shared_load<uint32_t>(table + 4 * index);
+}
+
+/* Fills @table with the first tile of each of @count things, and the total. */
+template <typename F>
+DEVICE void line_up(uint32_t table, uint32_t count, F tiles)
+{
+	sync_block();
+	if (thread_index() < WARP_LANES) {
+		const uint32_t lane = lane_index(), each = (count + WARP_LANES - 1) / WARP_LANES;
+		const uint32_t first = lane * each, end = smaller(first + each, count);
+		uint32_t mine = 0, sum;
+
+		NO_UNROLL
+		for (uint32_t i = first; i < end; i++)
+			mine += tiles(i);
+		sum = mine;
+		UNROLL
+		for (uint32_t step = 1; step < WARP_LANES; step *= 2) {
+			const uint32_t below = shuffle(sum, (lane - step) % WARP_LANES);
+
+			sum += lane >= step ? below : 0;
+		}
+		if (lane == WARP_LANES - 1)
+			shared_store(table + 4 * count, sum);
+		sum -= mine;
+		NO_UNROLL
+		for (uint32_t i = first; i < end; i++) {
+			shared_store(table + 4 * i, sum);
+			sum += tiles(i);
+		}
+	}
+	sync_block();
+}
+
+/* Which of the things that line_up() put in @table has the tile. */
+DEVICE uint32_t holder_of(uint32_t table, uint32_t count, uint32_t tile)
+{
+	uint32_t low = 0, high = count - 1;
+
+	while (low < high) {
+		const uint32_t middle = (low + high + 1) / 2;
+
+		if (planned(table, middle) <= tile)
+			low = middle;
+		else
+			high = middle - 1;
+	}
+	return low;
+}
+
+/* This worker's tiles of the batch. One block also tells the merge who has what. */
+DEVICE void choose_share(const attend_params &p, uint32_t &first, uint32_t &end)
+{
+	const uint32_t worker = block_index(1);
+
+	if (!p.partials.owners) {
+		first = planned(STARTS, worker);
+		end = planned(STARTS, worker + 1);
+		return;
+	}
+
+	const uint32_t total = planned(STARTS, p.count);
+	const uint32_t share = larger<uint32_t>((total - 1) / grid_blocks(1) + 1, SHARE_MIN_TILES);
+
+	first = smaller(worker * share, total);
+	end = smaller(first + share, total);
+	/* The last worker has the least to do. */
+	if (block_index(0) != 0 || worker != grid_blocks(1) - 1)
+		return;
+	NO_UNROLL
+	for (uint32_t i = thread_index(); i < p.count; i += block_threads())
+		store(p.partials.owners + i * sizeof(owners),
+		      owners{ planned(STARTS, i) / share, (planned(STARTS, i + 1) - 1) / share });
+}
+
+DEVICE role role_of(const attend_params &p, uint32_t plan_bytes, uint32_t tile_bytes)
+{
+	const uint32_t team_threads = p.team_warps * WARP_LANES;
+	const uint32_t team = thread_index() / team_threads, rank = thread_index() % team_threads;
+	const uint32_t in_grid = block_index(0) * (block_threads() / team_threads) + team;
+	const uint32_t kv_head = in_grid / p.passes;
+	const uint32_t warp = in_grid % p.passes * p.team_warps + rank / WARP_LANES;
+
+	return { lane_index() / 4,
+		 lane_index() % 4,
+		 rank,
+		 team_threads,
+		 plan_bytes + team * RING_TILES * tile_bytes,
+		 kv_head,
+		 kv_head * p.group + warp * WARP_HEADS,
+		 (kv_head + 1) * p.group };
+}
+
+/*
+ * Where a token's chunk lies in a tile. Eight lanes access shared memory together: one token's
+ * eight chunks in fetch(), four chunks of two neighbours in score(), two chunks of every other
+ * token in gather(). The permutation gives each of them all the banks.
+ */
+template <int D>
+DEVICE uint32_t place(uint32_t token, uint32_t column)
+{
+	return token * 2 * D + (column ^ (token & 6) ^ (token & 1) << 2) * CHUNK_BYTES;
+}
+
+/* The K or the V of a tile, as score() and gather() read it: eight dimensions at a time. */
+template <int D>
+struct plain_rows {
+	uint32_t start;
+
+	DEVICE chunk operator()(uint32_t token, uint32_t column) const
+	{
+		return shared_load<chunk>(start + place<D>(token, column));
+	}
+};
+
+/* Chunks t, t + 4, ... of query head g; zeros for a head beyond the group. */
+template <int D>
+DEVICE void load_query(const attend_params &p, const role &me, uint32_t index, chunk (&q)[D / 32])
+{
+	const uint32_t head = me.first_head + me.g;
+	const uint64_t row = p.q + (uint64_t{ index } * p.q_heads + head) * 2 * D;
+
+	UNROLL
+	for (int i = 0; i < D / 32; i++)
+		q[i] = head < me.end_head ? load<chunk>(row + (4 * i + me.t) * CHUNK_BYTES) :
+					    chunk{};
+}
+
+/* at[2n + h] is the score of token g + 8n for the lane's head h. */
+template <typename T, int D, typename Rows>
+DEVICE vec<float, 4> score(const role &me, const Rows &keys, const chunk (&q)[D / 32])
+{
+	vec<float, 4> scores = {};
+
+	UNROLL
+	for (int i = 0; i < D / 32; i++) {
+		const chunk upper = keys(me.g, 4 * i + me.t);
+		const chunk lower = keys(me.g + 8, 4 * i + me.t);
+
+		UNROLL
+		for (int j = 0; j < 4; j += 2)
+			mma<T>(scores,
+			       { { upper.at[j], lower.at[j], upper.at[j + 1], lower.at[j + 1] } },
+			       { { q[i].at[j], q[i].at[j + 1] } });
+	}
+	return scores;
+}
+
+/* Moves the sums to the new peaks. After a piece's first tiles this is rare. */
+template <int D>
+DEVICE void raise_peaks(sums<D> &sum, const float (&highest)[2])
+{
+	UNROLL
+	for (int h = 0; h < 2; h++) {
+		float peak = larger(highest[h], sum.head[h].peak);
+
+		UNROLL
+		for (uint32_t mask = 4; mask < WARP_LANES; mask *= 2)
+			peak = larger(peak, shuffle_xor(peak, mask));
+
+		const float shrink = exp2_fast(sum.head[h].peak - peak);
+
+		sum.head[h] = { peak, sum.head[h].total * shrink };
+		UNROLL
+		for (int i = 0; i < D / 16; i++) {
+			sum.values[i / 4][i % 4].at[h] *= shrink;
+			sum.values[i / 4][i % 4].at[h + 2] *= shrink;
+		}
+	}
+}
+
+template <int D>
+DEVICE void follow_peaks(sums<D> &sum, const vec<float, 4> &scores)
+{
+	const float highest[2] = { larger(scores.at[0], scores.at[2]),
+				   larger(scores.at[1], scores.at[3]) };
+
+	if (any_lane(highest[0] > sum.head[0].peak || highest[1] > sum.head[1].peak))
+		raise_peaks(sum, highest);
+}
+
+/* The online softmax. Returns the tile's weights as the second operand of a product. */
+template <typename T, int D>
+DEVICE vec<uint32_t, 2> weigh(sums<D> &sum, const vec<float, 4> &scores)
+{
+	vec<uint32_t, 2> weights;
+
+	follow_peaks(sum, scores);
+	UNROLL
+	for (int n = 0; n < 2; n++) {
+		const uint32_t pair = pack<T>(exp2_fast(scores.at[2 * n] - sum.head[0].peak),
+					      exp2_fast(scores.at[2 * n + 1] - sum.head[1].peak));
+
+		/* As rounded, so that the weights that are used add up to one. */
+		sum.head[0].total += unpack<T>(pair, 0);
+		sum.head[1].total += unpack<T>(pair, 1);
+		weights.at[n] = transpose(pair);
+	}
+	return weights;
+}
+
+template <typename T, int D, typename Rows>
+DEVICE void gather(const role &me, const Rows &values, vec<uint32_t, 2> weights, sums<D> &sum)
+{
+	UNROLL
+	for (int i = 0; i < D / 64; i++) {
+		chunk v[4]; /* of tokens 2t, 2t + 1, 2t + 8 and 2t + 9 */
+
+		UNROLL
+		for (int n = 0; n < 4; n++)
+			v[n] = values(2 * me.t + n % 2 + n / 2 * 8, 8 * i + me.g);
+		UNROLL
+		for (int j = 0; j < 4; j++)
+			mma<T>(sum.values[i][j],
+			       { { halves(v[0].at[j], v[1].at[j], 0),
+				   halves(v[0].at[j], v[1].at[j], 1),
+				   halves(v[2].at[j], v[3].at[j], 0),
+				   halves(v[2].at[j], v[3].at[j], 1) } },
+			       weights);
+	}
+}
+
+template <typename T, int D>
+DEVICE void write_output(uint64_t row, const role &me, const sums<D> &sum, int h)
+{
+	const float scale = sum.head[h].total == 0 ? 0 : 1 / sum.head[h].total;
+
+	UNROLL
+	for (int i = 0; i < D / 64; i++) {
+		chunk dims;
+
+		UNROLL
+		for (int j = 0; j < 4; j++)
+			dims.at[j] = pack<T>(sum.values[i][j].at[h] * scale,
+					     sum.values[i][j].at[h + 2] * scale);
+		store(row + (8 * i + me.g) * CHUNK_BYTES, dims);
+	}
+}
+
+template <int D>
+DEVICE void write_partial(const partials &to, uint64_t row, const role &me, const sums<D> &sum,
+			  int h)
+{
+	if (me.g == 0)
+		store(to.sums + row * sizeof(softmax_sum), sum.head[h]);
+	UNROLL
+	for (int i = 0; i < D / 64; i++) {
+		UNROLL
+		for (int j = 0; j < 4; j += 2) {
+			const vec<float, 4> &a = sum.values[i][j], &b = sum.values[i][j + 1];
+
+			store(to.values + (row * D + 64 * i + 8 * me.g + 2 * j) * sizeof(float),
+			      vec<float, 4>{ { a.at[h], a.at[h + 2], b.at[h], b.at[h + 2] } });
+		}
+	}
+}
+
+/* Makes each lane's totals those of the whole warp. */
+template <int D>
+DEVICE void add_totals(sums<D> &sum)
+{
+	UNROLL
+	for (int h = 0; h < 2; h++) {
+		UNROLL
+		for (uint32_t mask = 4; mask < WARP_LANES; mask *= 2)
+			sum.head[h].total += shuffle_xor(sum.head[h].total, mask);
+	}
+}
+
+} // namespace attend
+
+#endif

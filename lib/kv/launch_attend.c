@@ -1,0 +1,314 @@
+// SPDX-License-Identifier: MIT
+/* Chooses the kernel for an attention, cuts the batch into launches, and shapes each. */
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/util.h"
+#include "kv/module.h"
+
+/* The shared memory that the driver keeps for itself in each block. */
+#define BLOCK_RESERVED_BYTES 1024
+#define OWNERS_BYTES (ATTEND_BATCH * sizeof(struct owners))
+#define MOST_PARAM_BYTES 4096
+
+_Static_assert(sizeof(struct range_params) <= MOST_PARAM_BYTES, "a launch holds its ranges");
+
+static const char *const type_names[VM_TYPES] = { "fp16", "bf16" };
+static const uint32_t head_dims[VM_HEAD_DIMS] = { 64, 128, 256 };
+
+/* What the launches of one batch have in common, and the one at hand. */
+struct attend_plan {
+	const struct vm_kernels *kernels;
+	const struct vm_layer *layer;
+	const struct vm_attend *attend;
+	CUstream stream;
+	struct range_params params; /* the kernel for whole sequences takes only its `batch` */
+	struct vm_shape shape;      /* with the most workers that run at once */
+	CUfunction function;
+	CUfunction merge;
+	uint32_t head_dim;
+	uint32_t first_row;
+	uint64_t tiles;      /* at most */
+	uint64_t most_tiles; /* of one row */
+};
+
+__attribute__((format(printf, 3, 4))) static int find(const struct vm_kernels *kernels,
+						      CUfunction *function, const char *format, ...)
+{
+	char name[64];
+	va_list args;
+	int err;
+
+	va_start(args, format);
+	vsnprintf(name, sizeof(name), format, args);
+	va_end(args);
+	err = VM_CU(kernels->cu, ModuleGetFunction, function, kernels->module, name);
+	if (err)
+		return err;
+	return VM_CU(kernels->cu, FuncSetAttribute, *function,
+		     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kernels->shared_bytes);
+}
+
+int vm_find_attention(struct vm_kernels *kernels)
+{
+	int err = 0;
+
+	for (size_t type = 0; !err && type < VM_TYPES; type++) {
+		const char *name = type_names[type];
+
+		err = find(kernels, &kernels->merge[type], "vmem_merge_%s", name);
+		for (size_t dim = 0; !err && dim < VM_HEAD_DIMS; dim++) {
+			err = find(kernels, &kernels->attend[type][dim], "vmem_attend_%s_%u", name,
+				   head_dims[dim]);
+			if (!err)
+				err = find(kernels, &kernels->ranges[type][dim],
+					   "vmem_ranges_%s_%u", name, head_dims[dim]);
+		}
+	}
+	return err;
+}
+
+/* Two slots: a worker's, or a carry's. */
+uint64_t vm_carry_bytes(uint32_t q_heads, uint32_t head_dim)
+{
+	return 2 * (uint64_t)q_heads * (sizeof(struct softmax_sum) + head_dim * sizeof(float));
+}
+
+uint64_t vm_kernels_workspace(const struct vm_kernels *kernels, uint32_t head_dim)
+{
+	return OWNERS_BYTES +
+	       kernels->multiprocessors * vm_carry_bytes(VM_BUSY_WARPS * WARP_HEADS, head_dim);
+}
+
+/* Gives a block as many KV heads as it has room for, and counts the workers that fill the GPU. */
+static void plan_blocks(uint32_t kv_heads, uint32_t plan_bytes, uint32_t ring_bytes,
+			struct attend_plan *plan)
+{
+	const struct vm_kernels *kernels = plan->kernels;
+	struct attend_params *params = &plan->params.batch;
+	const uint32_t max_warps = ATTEND_MAX_WARPS(plan->head_dim);
+	const uint32_t group_warps = vm_div_up(params->group, WARP_HEADS);
+	uint32_t teams, resident;
+
+	params->passes = vm_div_up(group_warps, max_warps);
+	params->team_warps = vm_div_up(group_warps, params->passes);
+	teams = vm_max(1, vm_min(VM_BUSY_WARPS / params->team_warps,
+				 (kernels->shared_bytes - plan_bytes) / ring_bytes));
+	while (kv_heads % teams)
+		teams--;
+	plan->shape.threads = teams * params->team_warps * WARP_LANES;
+	plan->shape.shared_bytes = plan_bytes + teams * ring_bytes;
+	resident = vm_min((kernels->shared_bytes + BLOCK_RESERVED_BYTES) /
+				  (plan->shape.shared_bytes + BLOCK_RESERVED_BYTES),
+			  vm_min(max_warps / (teams * params->team_warps), VM_BUSY_WARPS / teams));
+	plan->shape.grid[0] = kv_heads / teams * params->passes;
+	plan->shape.grid[1] = resident * kernels->multiprocessors / plan->shape.grid[0];
+}
+
+/* How many workers share the launch, or 0 if each row had better have its own. */
+static uint32_t count_workers(const struct attend_plan *plan)
+{
+	const struct vm_attend *attend = plan->attend;
+	uint64_t wanted, room;
+
+	if (plan->most_tiles <= SHARE_MIN_TILES || !attend->workspace ||
+	    attend->workspace_bytes < OWNERS_BYTES)
+		return 0;
+	wanted = vm_min(plan->shape.grid[1], vm_div_up(plan->tiles, SHARE_MIN_TILES));
+	room = (attend->workspace_bytes - OWNERS_BYTES) /
+	       vm_carry_bytes(attend->q_heads, plan->head_dim);
+	/* With room for less than half a wave, whole sequences may keep more of the GPU busy. */
+	if (2 * room < wanted && room <= plan->params.batch.count)
+		return 0;
+	wanted = vm_min(wanted, room);
+	return wanted < 2 ? 0 : wanted;
+}
+
+static int launch_merge(const struct attend_plan *plan, uint32_t workers)
+{
+	const struct attend_params *split = &plan->params.batch;
+	struct merge_params params = { split->partials, plan->params.suspended, split->out,
+				       plan->head_dim };
+	/* A few sequences have many parts each, and room for many threads to load them. */
+	const uint32_t threads = workers > 16 * split->count ? MERGE_MAX_THREADS : 64;
+	const struct vm_shape shape = { { split->q_heads, split->count },
+					threads,
+					threads * MERGE_THREAD_BYTES };
+
+	return vm_launch(plan->kernels, plan->merge, &shape, &params, plan->stream);
+}
+
+/* Slot @slot of @slots that lie at @address. */
+static struct partials slots_at(const struct attend_plan *plan, CUdeviceptr address, uint64_t slots,
+				uint64_t slot)
+{
+	const uint64_t heads = plan->attend->q_heads,
+		       bytes = heads * plan->head_dim * sizeof(float);
+
+	return (struct partials){
+		.values = address + slot * bytes,
+		.sums = address + slots * bytes + slot * heads * sizeof(struct softmax_sum),
+	};
+}
+
+/* Launches the rows from `first_row` on that the parameters count. */
+static int launch_rows(struct attend_plan *plan)
+{
+	const struct vm_attend *attend = plan->attend;
+	const uint64_t skip = (uint64_t)plan->first_row * attend->q_heads * 2;
+	const uint32_t workers = count_workers(plan);
+	struct attend_params *batch = &plan->params.batch;
+	struct vm_shape shape = plan->shape;
+	int err;
+
+	shape.grid[1] = workers ? workers : batch->count;
+	batch->partials =
+		slots_at(plan, attend->workspace + OWNERS_BYTES, 2 * (uint64_t)workers, 0);
+	batch->partials.owners = workers ? attend->workspace : 0;
+	batch->q = attend->q + skip * plan->layer->head_dim;
+	batch->out = attend->out + skip * plan->head_dim;
+	memcpy(batch->sequences, attend->sequences + plan->first_row,
+	       batch->count * sizeof(uint32_t));
+	err = vm_launch(plan->kernels, plan->function, &shape, &plan->params, plan->stream);
+	return err || !workers ? err : launch_merge(plan, workers);
+}
+
+static int attend_whole(struct attend_plan *plan)
+{
+	const uint32_t rows = plan->attend->count;
+	uint32_t *count = &plan->params.batch.count;
+	int err = 0;
+
+	plan->most_tiles = vm_div_up(plan->attend->longest, TILE_TOKENS);
+	for (; plan->first_row < rows && !err; plan->first_row += *count) {
+		*count = vm_min(rows - plan->first_row, ATTEND_BATCH);
+		plan->tiles = *count * plan->most_tiles;
+		err = launch_rows(plan);
+	}
+	return err;
+}
+
+static void count_tiles(struct attend_plan *plan)
+{
+	const struct range_params *params = &plan->params;
+	uint64_t in_row = 0;
+
+	plan->tiles = 0;
+	plan->most_tiles = 0;
+	for (uint32_t i = 0; i < params->count; i++) {
+		uint64_t end = vm_min(params->ends[i], plan->attend->longest);
+		uint64_t tokens = end - vm_min(end, params->firsts[i]);
+		uint64_t tiles = vm_max(vm_div_up(tokens, TILE_TOKENS), 1);
+
+		in_row = tiles + (i && params->rows[i] == params->rows[i - 1] ? in_row : 0);
+		plan->tiles += tiles;
+		plan->most_tiles = vm_max(plan->most_tiles, in_row);
+	}
+}
+
+/* Launches the ranges gathered so far. The carry's two slots take turns. */
+static int flush(struct attend_plan *plan, bool suspends)
+{
+	struct range_params *params = &plan->params;
+	struct vm_carry *carry = plan->attend->carry;
+	int err;
+
+	if (suspends && !carry)
+		return vm_fail(EINVAL, "a row that takes more than one launch needs a carry");
+	params->resumed = (struct partials){ 0 };
+	params->suspended = (struct partials){ 0 };
+	if (carry && carry->open)
+		params->resumed = slots_at(plan, carry->address, 2, carry->slot);
+	if (carry) {
+		carry->open = suspends;
+		carry->slot = !carry->slot;
+	}
+	if (suspends)
+		params->suspended = slots_at(plan, carry->address, 2, carry->slot);
+	params->batch.count = params->rows[params->count - 1] + 1;
+	count_tiles(plan);
+	err = launch_rows(plan);
+	plan->first_row += params->batch.count - suspends;
+	params->count = 0;
+	return err;
+}
+
+static int add_range(struct attend_plan *plan, uint32_t row, uint32_t first, uint32_t end)
+{
+	struct range_params *params = &plan->params;
+	int err = params->count == RANGE_BATCH ? flush(plan, true) : 0;
+
+	params->rows[params->count] = row - plan->first_row;
+	params->firsts[params->count] = first;
+	params->ends[params->count++] = end;
+	return err;
+}
+
+static int add_row(struct attend_plan *plan, uint32_t row, const struct vm_range *ranges,
+		   uint32_t count)
+{
+	int err = 0;
+
+	/* Only a row that no launch can hold is cut. */
+	if (plan->params.count && plan->params.count + vm_max(count, 1) > RANGE_BATCH)
+		err = flush(plan, false);
+	if (!err && !count)
+		err = add_range(plan, row, 0, 0);
+	for (uint32_t i = 0; !err && i < count; i++)
+		err = add_range(plan, row, ranges[i].first, ranges[i].end);
+	return err;
+}
+
+static int attend_ranges(struct attend_plan *plan)
+{
+	const struct vm_attend *attend = plan->attend;
+	uint32_t end = 0;
+	int err = 0;
+
+	for (uint32_t row = 0; !err && row < attend->count; row++) {
+		const uint32_t first = end;
+
+		while (end < attend->range_count && attend->ranges[end].row == row)
+			end++;
+		err = add_row(plan, row, attend->ranges + first, end - first);
+	}
+	if (!err && end < attend->range_count)
+		return vm_fail(EINVAL, "range %u is out of order, or has no row", end);
+	return err || !attend->count ? err : flush(plan, attend->suspends);
+}
+
+int vm_launch_attend(const struct vm_kernels *kernels, const struct vm_layer *layer,
+		     const struct vm_attend *attend, CUstream stream)
+{
+	const size_t type = layer->dtype == VMEM_BF16;
+	const bool whole = !attend->ranges;
+	struct attend_plan plan = {
+		.kernels = kernels,
+		.layer = layer,
+		.attend = attend,
+		.stream = stream,
+		.params.batch = { .layer = vm_layer_params(layer),
+				  .scale = attend->scale * (float)M_LOG2E,
+				  .q_heads = attend->q_heads },
+		.merge = kernels->merge[type],
+		.head_dim = layer->head_dim,
+	};
+	size_t dim = 0;
+
+	while (dim < VM_HEAD_DIMS && head_dims[dim] != layer->head_dim)
+		dim++;
+	if (dim == VM_HEAD_DIMS)
+		return vm_fail(EINVAL, "attention takes a head size of 64, 128 or 256, not %u",
+			       layer->head_dim);
+	if (!layer->kv_heads || !attend->q_heads || attend->q_heads % layer->kv_heads)
+		return vm_fail(EINVAL, "%u query heads are not a multiple of %u KV heads",
+			       attend->q_heads, layer->kv_heads);
+	plan.params.batch.group = attend->q_heads / layer->kv_heads;
+	plan.function = whole ? kernels->attend[type][dim] : kernels->ranges[type][dim];
+	plan_blocks(layer->kv_heads, whole ? PLAN_BYTES : RANGE_PLAN_BYTES,
+		    RING_TILES * TILE_BYTES(layer->head_dim), &plan);
+	return whole ? attend_whole(&plan) : attend_ranges(&plan);
+}

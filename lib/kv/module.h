@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: MIT */
+/* The loaded kernels, for the files that launch them. */
+#ifndef VM_KV_MODULE_H
+#define VM_KV_MODULE_H
+
+#include "kernels/params.h"
+#include "kv/launch.h"
+
+/* With two tiles each under way, this many teams keep a multiprocessor's share of HBM busy. */
+#define VM_BUSY_WARPS 8
+
+#define VM_TYPES 2
+#define VM_HEAD_DIMS 3
+
+struct vm_kernels {
+	const struct vm_cuda *cu;
+	CUmodule module;
+	CUfunction append;
+	CUfunction read;
+	CUfunction attend[VM_TYPES][VM_HEAD_DIMS];
+	CUfunction ranges[VM_TYPES][VM_HEAD_DIMS];
+	CUfunction merge[VM_TYPES];
+	int multiprocessors;
+	int shared_bytes; /* the most that a block may have */
+	int read_blocks;  /* that a multiprocessor runs at once */
+};
+
+struct vm_shape {
+	uint32_t grid[2];
+	uint32_t threads;
+	uint32_t shared_bytes;
+};
+
+int vm_find_attention(struct vm_kernels *kernels);
+int vm_launch(const struct vm_kernels *kernels, CUfunction function, const struct vm_shape *shape,
+	      void *params, CUstream stream);
+struct layer_params vm_layer_params(const struct vm_layer *layer);
+
+#endif
