@@ -3,7 +3,8 @@
 #
 #   CUDA_ARCHS="90 120"   machine code for these GPUs only; others compile the PTX when they load it
 
-CUDA_ARCHS ?= $(filter 75 8% 9% 10% 11% 120,$(subst sm_,,$(shell $(NVCC) --list-gpu-code)))
+# A GPU also runs the code of earlier ones with its major version.
+CUDA_ARCHS ?= $(filter 75 80 90 100 120,$(subst sm_,,$(shell $(NVCC) --list-gpu-code)))
 NVCCFLAGS ?= -O3 -lineinfo
 
 # The sanitizers' builds share it, unless the caller has chosen a directory.
@@ -33,7 +34,7 @@ $(FATBIN).flags: always
 
 $(FATBIN): $(filter-out kernels/image.h,$(wildcard kernels/*.cu kernels/*.h)) $(FATBIN).flags
 	$(NVCC) -fatbin -std=c++17 -I. $(NVCCFLAGS) $(if $(WERROR),-Werror=all-warnings) $(GENCODE) \
-		-Xfatbin=-compress-all kernels/all.cu -o $@
+		--threads=0 -Xfatbin=-compress-all kernels/all.cu -o $@
 else
 $(FATBIN): always
 	$(error The GPU kernels need nvcc: install the CUDA toolkit, or set NVCC to its path)
