@@ -43,9 +43,9 @@ void vm_stats_json(const struct vmem_stats *stats, char text[VM_STATS_JSON_MAX])
 {
 	int used = snprintf(text, VM_STATS_JSON_MAX,
 			    "{\"backend\": \"%s\", \"io_engine\": \"%s\", \"io_mode\": \"%s\", "
-			    "\"spill_file\": \"%s\", \"host_memory\": \"%s\"",
+			    "\"spill_file\": \"%s\", \"host_memory\": \"%s\", \"module\": \"%s\"",
 			    stats->backend, stats->io_engine, stats->io_mode, stats->spill_file,
-			    stats->host_memory);
+			    stats->host_memory, stats->module);
 
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
 		used += snprintf(text + used, VM_STATS_JSON_MAX - used, "%s%" PRIu64,

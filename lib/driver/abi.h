@@ -123,6 +123,10 @@ enum {
 #define CU_MEMHOSTREGISTER_PORTABLE 0x01
 
 typedef struct {
+	char bytes[16];
+} CUuuid;
+
+typedef struct {
 	CUmemLocationType type;
 	int id;
 } CUmemLocation;

@@ -11,6 +11,7 @@
 	X(DeviceGet, , (CUdevice *, int)) \
 	X(DeviceGetCount, , (int *)) \
 	X(DeviceGetName, , (char *, int, CUdevice)) \
+	X(DeviceGetUuid, _v2, (CUuuid *, CUdevice)) \
 	X(DeviceGetAttribute, , (int *, CUdevice_attribute, CUdevice)) \
 	X(DevicePrimaryCtxRetain, , (CUcontext *, CUdevice)) \
 	X(DevicePrimaryCtxRelease, _v2, (CUdevice)) \

@@ -3,107 +3,113 @@
 #include "pager/claim.h"
 #include "pager/mover.h"
 
-/* Pages [first, end) of a region. */
-struct range {
-	struct vm_region *region;
-	size_t first;
-	size_t end;
-};
-
-static struct range range_of(const struct vmem *vm, struct vm_region *region, const void *addr,
-			     size_t size)
+/* Hints of one call go in together, after every one that is due no later. */
+static struct vm_list *place_for(struct vmem *vm, uint64_t deadline)
 {
-	CUdeviceptr start = (uintptr_t)addr;
+	struct vm_list *before = &vm->hints;
 
-	return (struct range){ region, vm_region_index(vm, region, start),
-			       vm_region_index(vm, region, start + size - 1) + 1 };
+	while (before->prev != &vm->hints &&
+	       container_of(before->prev, struct vm_mapping, queue)->deadline > deadline)
+		before = before->prev;
+	return before;
 }
 
-static void hint(struct vmem *vm, struct vm_page *page)
+static void hint(struct vmem *vm, struct vm_mapping *mapping, uint64_t deadline,
+		 struct vm_list **place)
 {
 	/* It lapses if the program leases all before it and two devices' worth more, and not it. */
 	uint64_t expiry = vm->clock + vm->hint_bytes + 2 * vm->limits.device;
+	struct vm_page *page = mapping->page;
 
 	page->parked = false;
-	if (page->content == VM_VALID && page->mapped == page->frame) {
+	if (page->content == VM_VALID && vm_mapping_current(mapping)) {
 		vm_level_hint(&vm->device_level, &page->on_device, expiry);
 		return;
 	}
-	page->hint_expiry = expiry;
-	if (vm_list_linked(&page->queue) || page->pins)
+	mapping->hint_expiry = expiry;
+	if (mapping->pins || (mapping->hinted && mapping->deadline <= deadline))
 		return;
-	vm_list_push_back(&vm->hints, &page->queue);
-	page->hinted = true;
+	if (*place == &mapping->queue)
+		*place = mapping->queue.next;
+	vm_mapping_unqueue(vm, mapping);
+	vm_list_push_back(*place, &mapping->queue);
+	mapping->hinted = true;
+	mapping->deadline = deadline;
 	vm->hint_bytes += page->size;
 	vm_mover_wake(vm);
 }
 
-static int prefetch(struct vmem *vm, const struct vmem_span *spans, size_t count)
+static int prefetch(struct vmem *vm, const struct vmem_span *spans, size_t count, uint64_t deadline)
 {
 	/* More than memory can hold would only push out the earlier part. */
 	uint64_t left = vm->limits.device + vm->limits.host;
-	struct vm_region *region;
+	struct vm_list *place = place_for(vm, deadline);
+	struct vm_range range;
 	int err = 0;
 
 	for (size_t i = 0; i < count && !err; i++)
-		err = vm_span_check(vm, spans, i, &region);
+		err = vm_span_check(vm, spans, i, &range);
 	for (size_t i = 0; i < count && !err; i++) {
-		struct range range = range_of(vm, vm_region_at(vm, (uintptr_t)spans[i].addr),
-					      spans[i].addr, spans[i].size);
-
+		err = vm_span_check(vm, spans, i, &range);
 		for (size_t index = range.first; index < range.end && left && !err; index++) {
-			struct vm_page *page;
+			struct vm_mapping *mapping;
 
-			err = vm_region_page(vm, range.region, index, &page);
+			err = vm_region_mapping(vm, range.region, index, &mapping);
 			if (!err) {
-				hint(vm, page);
-				left -= vm_min(left, page->size);
+				hint(vm, mapping, deadline, &place);
+				left -= vm_min(left, mapping->page->size);
 			}
 		}
 	}
 	return err;
 }
 
-int vmem_prefetch(struct vmem *vm, const struct vmem_span *spans, size_t count)
+int vm_prefetch_by(struct vmem *vm, const struct vmem_span *spans, size_t count,
+		   uint64_t deadline_ns)
 {
 	int err = vm_enter(vm);
 
 	if (err)
 		return err;
 	err = count && !spans ? vm_fail(EINVAL, "vmem_prefetch: spans is null") :
-				prefetch(vm, spans, count);
+				prefetch(vm, spans, count, deadline_ns);
 	vm_leave(vm);
 	return err;
 }
 
-static void set_kept(struct vmem *vm, const struct range *range, bool kept)
+int vmem_prefetch(struct vmem *vm, const struct vmem_span *spans, size_t count)
 {
-	for (size_t i = range->first; i < range->end; i++) {
-		struct vm_page *page = range->region->pages[i];
+	return vm_prefetch_by(vm, spans, count, vm_now_ns());
+}
 
-		if (!page || page->kept == kept)
-			continue;
-		page->kept = kept;
-		vm_level_dismiss(&vm->device_level, &page->on_device);
-		vm_page_settle(vm, page);
-	}
+static void set_kept(struct vmem *vm, const struct vm_range *range, bool kept)
+{
+	for (size_t i = range->first; i < range->end; i++)
+		if (range->region->mappings[i])
+			vm_mapping_set_kept(vm, range->region->mappings[i], kept);
 	/* Those who wait for room may now have it, or have no hope of it. */
 	vm->unpinnings++;
 	pthread_cond_broadcast(&vm->changed);
+	if (vm_ahead_wanted(vm))
+		vm_mover_wake(vm);
 }
 
-static int keep(struct vmem *vm, const struct range *range, void *addr, size_t size)
+static int keep(struct vmem *vm, const struct vm_range *range, void *addr, size_t size)
 {
 	struct vmem_span span = { .addr = addr, .size = size, .access = VMEM_READ };
 	struct vmem_lease *lease = NULL;
 	struct vm_error failure;
 	bool waited;
-	int err = vm_claims_gather(vm, &span, 1, &lease);
+	int err = vm_claims_gather(vm, &span, 1, VM_GATHER_WHOLE, &lease);
 
 	if (!err)
 		err = vm_claims_admit(vm, lease, &failure, &waited);
 	if (!err)
 		err = vm_claims_load(vm, lease, &waited);
+	for (size_t i = 0; !err && i < lease->count; i++)
+		if (lease->claims[i].page->grounded)
+			err = vm_fail(EBUSY, "a lease is using the page at %#llx in RAM",
+				      lease->claims[i].mapping->address);
 	if (!err)
 		set_kept(vm, range, true);
 	if (lease)
@@ -112,60 +118,60 @@ static int keep(struct vmem *vm, const struct range *range, void *addr, size_t s
 }
 
 /* 0, 1 if the mover is at work on one of the pages, or -EBUSY. */
-static int check_unheld(const struct range *range)
+static int check_unheld(const struct vm_range *range)
 {
 	bool busy = false;
 
 	for (size_t i = range->first; i < range->end; i++) {
-		const struct vm_page *page = range->region->pages[i];
+		const struct vm_mapping *mapping = range->region->mappings[i];
 
-		if (page && vm_page_held(page))
-			return vm_fail(EBUSY, "the page at %#llx is %s first", page->address,
-				       page->pins ? "leased: release it" :
-						    "kept: advise VMEM_ADVISE_NORMAL");
-		busy |= page && page->busy;
+		if (mapping && (mapping->pins || mapping->kept))
+			return vm_fail(EBUSY, "the page at %#llx is %s first", mapping->address,
+				       mapping->pins ? "leased: release it" :
+						       "kept: advise VMEM_ADVISE_NORMAL");
+		busy |= mapping && mapping->page->busy;
 	}
 	return busy;
 }
 
-/* Narrows a range to the pages that lie wholly in the bytes it was made from. */
-static void keep_whole_pages(struct range *range, const void *addr, size_t size)
+int vm_range_claim_idle(struct vmem *vm, const struct vm_range *range)
 {
-	struct vm_page **pages = range->region->pages;
-	const struct vm_page *first = pages[range->first], *last = pages[range->end - 1];
-
-	if (last && last->address + last->size > (uintptr_t)addr + size)
-		range->end--;
-	if (first && first->address < (uintptr_t)addr)
-		range->first++;
-}
-
-static int discard(struct vmem *vm, const struct range *touched, const void *addr, size_t size)
-{
-	struct range range;
 	int state;
 
 	vm->busy_waiters++;
-	for (;;) {
-		range = *touched;
-		keep_whole_pages(&range, addr, size);
-		state = check_unheld(&range);
-		if (state != 1)
-			break;
+	while ((state = check_unheld(range)) == 1)
 		pthread_cond_wait(&vm->changed, &vm->lock);
-	}
 	vm->busy_waiters--;
-	if (state)
-		return state;
-	for (size_t i = range.first; i < range.end; i++)
-		if (range.region->pages[i])
-			vm_page_discard(vm, range.region->pages[i]);
-	if (vm->device.draining_bytes || !vm_list_empty(&vm->demands) || vm_ahead_wanted(vm))
-		vm_mover_wake(vm);
-	return 0;
+	return state;
 }
 
-static int move_out(struct vmem *vm, const struct range *range, enum vm_order_kind kind)
+int vm_range_discard(struct vmem *vm, const struct vm_range *range)
+{
+	struct vm_mapping **mappings = range->region->mappings;
+	size_t shared = 0;
+	int err;
+
+	for (size_t i = range->first; i < range->end; i++)
+		shared += mappings[i] && vm_page_shared(mappings[i]->page);
+	err = vm_pages_reserve(vm, shared);
+	for (size_t i = range->first; i < range->end && !err; i++)
+		if (mappings[i])
+			vm_mapping_rename(vm, mappings[i], NULL, mappings[i]->page->size);
+	if (!vm_list_empty(&vm->stale) || vm_callers_wait(vm) || vm_ahead_wanted(vm))
+		vm_mover_wake(vm);
+	return err;
+}
+
+static int discard(struct vmem *vm, struct vm_range range, const void *addr, size_t size)
+{
+	int err;
+
+	vm_range_narrow(vm, &range, addr, size);
+	err = vm_range_claim_idle(vm, &range);
+	return err ? err : vm_range_discard(vm, &range);
+}
+
+static int move_out(struct vmem *vm, const struct vm_range *range, enum vm_order_kind kind)
 {
 	int state = check_unheld(range);
 
@@ -173,13 +179,12 @@ static int move_out(struct vmem *vm, const struct range *range, enum vm_order_ki
 		return state;
 	if (kind == VM_ORDER_DISK && !vm->disk.spill)
 		return vm_fail(ENOSPC, "this pager has no disk tier: set VMEM_DISK_LIMIT");
-	return vm_order(vm, kind, range->region, range->first, range->end);
+	return vm_order(vm, kind, range);
 }
 
-static int advise(struct vmem *vm, struct vm_region *region, void *addr, size_t size,
+static int advise(struct vmem *vm, struct vm_range range, void *addr, size_t size,
 		  enum vmem_advice advice)
 {
-	struct range range = range_of(vm, region, addr, size);
 
 	switch (advice) {
 	case VMEM_ADVISE_NORMAL:
@@ -192,23 +197,23 @@ static int advise(struct vmem *vm, struct vm_region *region, void *addr, size_t 
 	case VMEM_ADVISE_DISK:
 		return move_out(vm, &range, VM_ORDER_DISK);
 	case VMEM_ADVISE_DISCARD:
-		return discard(vm, &range, addr, size);
+		return discard(vm, range, addr, size);
 	}
 	return vm_fail(EINVAL, "vmem_advise: unknown advice %d", (int)advice);
 }
 
 int vmem_advise(struct vmem *vm, void *addr, size_t size, enum vmem_advice advice)
 {
-	struct vm_region *region;
+	struct vm_range range;
 	int err = vm_enter(vm);
 
 	if (err)
 		return err;
-	err = vm_region_of(vm, "vmem_advise: the range", addr, size, &region);
+	err = vm_range_of(vm, "vmem_advise: the range", addr, size, &range);
 	if (!err) {
-		region->users++;
-		err = advise(vm, region, addr, size, advice);
-		region->users--;
+		range.region->users++;
+		err = advise(vm, range, addr, size, advice);
+		range.region->users--;
 	}
 	vm_leave(vm);
 	return err;

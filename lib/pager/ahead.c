@@ -7,57 +7,61 @@
 
 bool vm_ahead_wanted(const struct vmem *vm)
 {
-	return !vm_list_empty(&vm->hints) || vm->clock < vm->pressure_until ||
+	return !vm_list_empty(&vm->hints) || vm->device.used > vm->device.account.target ||
+	       vm->host.used > vm->host.account.target || vm->clock < vm->pressure_until ||
 	       (vm->tally[VM_EVICTED] && vm_history_confident(vm->history)) ||
 	       vm_fences_crowded(&vm->fences);
 }
 
-/* Moves @forecast to the next prediction that names a page worth having, and gives that page. */
-static struct vm_page *predicted_page(struct vmem *vm, struct vm_forecast *forecast, size_t *looks)
+/* Moves @forecast to the next prediction that names a page worth having, and gives its address. */
+static struct vm_mapping *predicted(struct vmem *vm, struct vm_forecast *forecast, size_t *looks)
 {
 	uint64_t address;
 
 	for (; *looks && vm_history_predict(vm->history, forecast, &address);
 	     forecast->position++) {
-		struct vm_region *region = vm_region_at(vm, address);
-		struct vm_page *page =
-			region ? region->pages[vm_region_index(vm, region, address)] : NULL;
+		struct vm_mapping *mapping = vm_mapping_at(vm, address);
 
+		if (forecast->due - vm->history->progress > vm->ledger.prefetch_depth)
+			break;
 		--*looks;
-		if (page && page->written && !page->parked)
-			return page;
+		if (mapping && mapping->page->written && !mapping->page->parked)
+			return mapping;
 	}
 	return NULL;
 }
 
 static int follow_hint(struct vmem *vm)
 {
-	struct vm_page *page = container_of(vm->hints.next, struct vm_page, queue);
+	struct vm_mapping *mapping = container_of(vm->hints.next, struct vm_mapping, queue);
+	struct vm_page *page = mapping->page;
+	bool holds = mapping->hint_expiry >= vm->clock || vm_pool_room(&vm->device) >= page->size;
 	int step = VM_DONE;
 
-	if (page->hint_expiry >= vm->clock || vm_pool_room(&vm->device) >= page->size) {
-		/* First, so that the page is never its own victim. */
-		if (page->frame)
-			vm_level_hint(&vm->device_level, &page->on_device, page->hint_expiry);
-		step = vm_load(vm, page, VM_HINTED);
-	}
-	if (step <= VM_DONE && page->hinted)
-		vm_page_unqueue(vm, page);
+	if (holds && !page->grounded && !mapping->touch)
+		step = vm_load(vm, mapping, VM_HINTED);
+	/* At once, or the next guess would take the frame back. */
+	if (holds && mapping->page->frame)
+		vm_level_hint(&vm->device_level, &mapping->page->on_device, mapping->hint_expiry);
+	if (step <= VM_DONE && mapping->hinted)
+		vm_mapping_unqueue(vm, mapping);
 	return step == VM_DONE ? VM_MOVED : step;
 }
 
 static int follow_prediction(struct vmem *vm)
 {
 	size_t looks = READ_AHEAD_LOOKS;
-	struct vm_page *page;
+	struct vm_mapping *mapping;
 
-	while ((page = predicted_page(vm, &vm->forecast, &looks))) {
+	while ((mapping = predicted(vm, &vm->forecast, &looks))) {
+		uint64_t due = vm->forecast.due;
 		/* A lease that is waiting for the page sees to it, and may not need its bytes. */
-		int step = page->pins ? VM_DONE : vm_load(vm, page, VM_PREDICTED);
+		int step = mapping->page->pins ? VM_DONE : vm_load(vm, mapping, VM_PREDICTED);
 
+		if (mapping->page->frame)
+			vm_level_predict(&vm->device_level, &mapping->page->on_device, due);
 		if (step != VM_DONE)
 			return step;
-		vm_level_predict(&vm->device_level, &page->on_device, vm->forecast.due);
 		vm->forecast.position++;
 	}
 	return looks ? VM_DONE : VM_MOVED;
@@ -78,7 +82,8 @@ int vm_write_back_step(struct vmem *vm)
 	struct vm_entry *entry = NULL;
 	uint64_t bytes = 0;
 
-	if (vm->clock >= vm->pressure_until || vm_pool_room(&vm->device) >= vm->large_page)
+	if (vm->clock >= vm->pressure_until || vm->tally[VM_STANDING] ||
+	    vm_pool_room(&vm->device) >= vm->large_page)
 		return VM_DONE;
 	while (bytes < vm_min(WRITE_BACK_BYTES, vm->device_level.ring) &&
 	       (entry = vm_level_victim(&vm->device_level, entry, VM_TIDYING))) {
@@ -113,10 +118,14 @@ static bool want(struct vmem *vm, struct window *window, struct vm_page *page)
 	return true;
 }
 
-static bool want_queue(struct vmem *vm, struct window *window, const struct vm_list *queue)
+/* @offset is that of the queue's link in a mapping. */
+static bool want_queue(struct vmem *vm, struct window *window, const struct vm_list *queue,
+		       size_t offset)
 {
 	vm_list_for_each(link, queue) {
-		if (!window->looks || !want(vm, window, container_of(link, struct vm_page, queue)))
+		const struct vm_mapping *mapping = (const void *)((char *)link - offset);
+
+		if (!window->looks || !want(vm, window, mapping->page))
 			return false;
 		window->looks--;
 	}
@@ -127,13 +136,18 @@ int vm_read_ahead(struct vmem *vm)
 {
 	struct window window = { .looks = READ_AHEAD_LOOKS };
 	struct vm_forecast forecast = vm->forecast;
-	struct vm_page *page;
+	size_t queue = offsetof(struct vm_mapping, queue);
+	struct vm_mapping *mapping;
 
 	if (!vm->tally[VM_ON_DISK_ONLY] && !vm->host_pressure)
 		return VM_DONE;
-	if (want_queue(vm, &window, &vm->demands) && want_queue(vm, &window, &vm->hints))
-		while ((page = predicted_page(vm, &forecast, &window.looks)) &&
-		       want(vm, &window, page))
+	if (vm->standing.reaching)
+		want_queue(vm, &window, &vm->standing.unreached,
+			   offsetof(struct vm_mapping, as_unreached));
+	else if (want_queue(vm, &window, &vm->demands, queue) &&
+		 want_queue(vm, &window, &vm->hints, queue))
+		while ((mapping = predicted(vm, &forecast, &window.looks)) &&
+		       want(vm, &window, mapping->page))
 			forecast.position++;
 	return window.missing ? vm_stage(vm, window.missing, VM_TIDYING) : VM_DONE;
 }
@@ -147,13 +161,15 @@ int vm_write_behind(struct vmem *vm)
 
 	if (bytes >= vm->disk_window)
 		vm->host_pressure = false;
-	if (!vm->host_pressure || vm->disk.shortage.error.code)
+	if (!vm->host_pressure || !vm_may_spill(vm) || vm->disk.shortage.error.code)
 		return VM_DONE;
-	while (bytes < vm->disk_window &&
-	       (entry = vm_level_victim(&vm->host_level, entry, VM_TIDYING))) {
+	for (size_t looks = READ_AHEAD_LOOKS;
+	     looks && bytes < vm->disk_window &&
+	     (entry = vm_level_victim(&vm->host_level, entry, VM_TIDYING));
+	     looks--) {
 		struct vm_page *page = container_of(entry, struct vm_page, on_host);
 
-		if (vm_page_about_to_load(vm, page))
+		if (vm_page_about_to_load(vm, page) || page->exposed || page->in_place)
 			continue;
 		if (!page->slots && !page->transfer)
 			return vm_disk_room(vm) >= page->size ? vm_transfer_write(vm, page) :

@@ -5,21 +5,35 @@
 
 #include "pager/pager.h"
 
-int vm_span_check(const struct vmem *vm, const struct vmem_span *spans, size_t index,
-		  struct vm_region **region);
+/* What to do about spans that the device cannot hold. */
+enum vm_gathering {
+	VM_GATHER_WHOLE,     /* fail */
+	VM_GATHER_WHAT_FITS, /* leave out the last, and fetch every page for reading */
+	VM_GATHER_ANYWHERE,  /* use RAM for the rest */
+};
 
-/* Makes a lease that names each page of @spans once, and pins none. Free it on failure too. */
+int vm_span_check(const struct vmem *vm, const struct vmem_span *spans, size_t index,
+		  struct vm_range *range);
+
+int vm_too_big(const struct vmem *vm, uint64_t bytes);
+
+/* Makes a lease with room for @most claims; gives it an address's claim, new or not. */
+int vm_claims_start(struct vmem *vm, size_t most, struct vmem_lease **lease);
+struct vm_claim *vm_claims_add(struct vmem *vm, struct vmem_lease *lease,
+			       struct vm_mapping *mapping);
+
+/* Makes a lease that names each address of @spans once, and pins none. Free it on failure too. */
 int vm_claims_gather(struct vmem *vm, const struct vmem_span *spans, size_t count,
-		     struct vmem_lease **lease);
+		     enum vm_gathering how, struct vmem_lease **lease);
 
 /*
- * Pins every page or none, waiting for others' releases if it must. The lease is then loading,
- * and the mover's failures land in @failure.
+ * In admit.c. Pins every page or none, waiting for others' releases if it must. The lease is then
+ * loading, and the mover's failures land in @failure.
  */
 int vm_claims_admit(struct vmem *vm, struct vmem_lease *lease, struct vm_error *failure,
 		    bool *waited);
 
-/* Waits until every page is usable, once its frame's fences have passed. */
+/* Waits until every page is usable, once its seat's fences have passed. */
 int vm_claims_load(struct vmem *vm, struct vmem_lease *lease, bool *waited);
 
 /* Ends the loading, whether it worked or not. */

@@ -11,14 +11,11 @@ static struct vm_page *page_of(struct vm_entry *entry)
 	return entry ? container_of(entry, struct vm_page, on_device) : NULL;
 }
 
-int vm_clean(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency)
+int vm_copy_out(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency)
 {
 	struct vm_frame *host;
-	int step;
+	int step = vm_host_take(vm, page->size, urgency, &host);
 
-	if (!vm_page_dirty(page))
-		return VM_DONE;
-	step = vm_host_take(vm, page->size, urgency, &host);
 	if (step != VM_DONE)
 		return step;
 	vm->mover.in_hand = host;
@@ -27,7 +24,7 @@ int vm_clean(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency)
 	vm_page_vacate(vm, page);
 	vm->mover.in_hand = NULL;
 	if (step) {
-		vm_pool_put(&vm->host, host);
+		vm_frame_put(host);
 		return step;
 	}
 	page->host = host;
@@ -35,16 +32,24 @@ int vm_clean(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency)
 	return VM_MOVED;
 }
 
+int vm_clean(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency)
+{
+	return vm_page_dirty(page) ? vm_copy_out(vm, page, urgency) : VM_DONE;
+}
+
 int vm_evict(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency)
 {
 	struct vm_frame *frame = page->frame;
-	int step = vm_clean(vm, page, urgency);
+	int step = vm->standing.frozen && page->standers ? VM_FULL : vm_clean(vm, page, urgency);
 
 	if (step != VM_DONE)
 		return step;
-	vm_page_drop_frame(vm, page);
+	page->resumes = vm->standing.suspending;
 	vm_level_evicted(&vm->device_level, &page->on_device);
-	step = frame->draining ? vm_unmap(vm, page) : VM_MOVED;
+	vm_page_drop_frame(vm, page);
+	if (frame->draining)
+		step = vm_unmap(vm,
+				container_of(frame->mappings.prev, struct vm_mapping, in_frame));
 	return step < 0 ? step : VM_MOVED;
 }
 
@@ -55,7 +60,7 @@ static int displace(struct vmem *vm, struct vm_page *victim, enum vm_urgency urg
 
 	vm->pressure_until = vm->clock + vm->device.limit;
 	step = vm_evict(vm, victim, urgency);
-	if (step != VM_FULL || vm_list_empty(&vm->hollow))
+	if (step != VM_FULL || urgency != VM_DEMANDED || vm_list_empty(&vm->hollow))
 		return step;
 	return vm_evict(vm, container_of(vm->hollow.next, struct vm_page, as_hollow), urgency);
 }
@@ -63,7 +68,8 @@ static int displace(struct vmem *vm, struct vm_page *victim, enum vm_urgency urg
 /* Whether taking the page's frame would have to wait for the GPU. */
 static bool lingers(struct vmem *vm, const struct vm_page *page)
 {
-	return !vm_page_aliased(page) && vm_fence_set_poll(&vm->fences, &page->frame->uses) != 1;
+	return page->frame->exclusive_mappings &&
+	       vm_fence_set_poll(&vm->fences, &page->frame->uses) != 1;
 }
 
 /* The policy's choice; or one close behind it whose frame is of use at once. */
@@ -90,19 +96,25 @@ static int make_room(struct vmem *vm, uint32_t size, enum vm_urgency urgency)
 	bool cheap = victim && !victim->on_device.fixed && !lingers(vm, victim);
 	int step = victim && (cheap || !coming) ? displace(vm, victim, urgency) : VM_FULL;
 
-	return step == VM_FULL ? vm_await_draining(vm) : step;
+	return step == VM_FULL ? vm_await_draining(vm, pool) : step;
+}
+
+int vm_evict_any(struct vmem *vm)
+{
+	struct vm_page *victim = page_of(vm_level_victim(&vm->device_level, NULL, VM_DEMANDED));
+
+	return victim ? displace(vm, victim, VM_DEMANDED) : VM_FULL;
 }
 
 enum homecoming { EVICT_OWNER, WAIT_FOR_OWNER, MOVE_HOUSE };
 
 /* What to do about the page that has this one's home, when there is no room to spare. */
 static enum homecoming homecoming(struct vmem *vm, const struct vm_page *page,
-				  enum vm_urgency urgency)
+				  const struct vm_frame *home, enum vm_urgency urgency)
 {
-	const struct vm_frame *home = page->mapped;
 	const struct vm_page *owner = home->owner;
 
-	if (owner->on_device.fixed || owner->kept)
+	if (owner->on_device.fixed || owner->keepers)
 		return MOVE_HOUSE;
 	/* A copy into a frame that was filled a moment ago cannot overlap that page's work. */
 	if (page->loads < RESTLESS_LOADS &&
@@ -113,22 +125,41 @@ static enum homecoming homecoming(struct vmem *vm, const struct vm_page *page,
 	return owner->pins || vm_entry_expected(&owner->on_device) ? WAIT_FOR_OWNER : EVICT_OWNER;
 }
 
-/* A step that gives the page a frame: its home if it can, which spares a remapping. */
-static int place(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency)
+/* Whether a frame that nothing owns is kept from the page by another page's address. */
+static bool barred(const struct vm_frame *frame, const struct vm_page *page)
 {
-	struct vm_frame *frame = page->mapped;
+	if (!frame->draining)
+		return false;
+	vm_list_for_each(link, &frame->mappings) {
+		const struct vm_mapping *mapping = container_of(link, struct vm_mapping, in_frame);
+
+		if (mapping->page != page && vm_mapping_exclusive(mapping))
+			return true;
+	}
+	return false;
+}
+
+/* Gives the page a frame, as vm_pool_take() does: its home if it can, which spares a remapping. */
+static int place(struct vmem *vm, struct vm_mapping *mapping, enum vm_urgency urgency)
+{
+	struct vm_pool *pool = &vm->device;
+	struct vm_frame *frame =
+		mapping->frame && mapping->frame->pool == pool ? mapping->frame : NULL;
+	struct vm_page *page = mapping->page;
+	bool room = vm_pool_room(pool) >= page->size;
 	int step = VM_DONE;
 
-	if (frame && frame->owner && vm_pool_room(&vm->device) < page->size) {
-		enum homecoming plan = homecoming(vm, page, urgency);
+	if (frame && frame->owner && !room && !vm_mapping_exclusive(mapping)) {
+		enum homecoming plan = homecoming(vm, page, frame, urgency);
 
 		if (plan != MOVE_HOUSE)
 			return plan == EVICT_OWNER ? displace(vm, frame->owner, urgency) : VM_WAIT;
 	}
-	if (frame && !frame->owner && (!frame->draining || vm_frame_leaver(frame) == page))
-		vm_pool_claim(&vm->device, frame);
+	if (frame && !frame->owner && (room || pool->used <= vm_pool_goal(pool)) &&
+	    !barred(frame, page))
+		vm_frame_claim(frame);
 	else
-		step = vm_pool_take(vm, &vm->device, page->size, &frame);
+		step = vm_pool_take(vm, pool, page->size, &frame);
 	if (step == VM_FULL)
 		return make_room(vm, page->size, urgency);
 	if (step != VM_DONE)
@@ -138,22 +169,23 @@ static int place(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency)
 	frame->filled_at = vm->loaded_bytes;
 	page->frame = frame;
 	page->loads += page->loads < RESTLESS_LOADS;
-	vm_page_settle(vm, page);
-	return VM_MOVED;
+	vm_page_reseat(vm, page);
+	return VM_DONE;
 }
 
-int vm_load_frame(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency)
+int vm_load_frame(struct vmem *vm, struct vm_mapping *mapping, enum vm_urgency urgency, bool fetch)
 {
-	bool fetch = page->fetchers || !page->pins || urgency != VM_DEMANDED;
+	struct vm_page *page = mapping->page;
 	int step;
 
 	if (page->content == VM_VALID || (page->content == VM_BLANK && !fetch))
 		return VM_DONE;
 	step = fetch ? vm_stage(vm, page, urgency) : VM_DONE;
+	if (step == VM_DONE && !page->frame)
+		step = place(vm, mapping, urgency);
 	if (step != VM_DONE)
 		return step;
-	if (!page->frame)
-		return place(vm, page, urgency);
+	vm_page_conceal(vm, page);
 	vm_page_occupy(page);
 	step = vm_lane_fill(vm, page, fetch);
 	vm_page_vacate(vm, page);
@@ -165,14 +197,18 @@ int vm_load_frame(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency
 }
 
 /* The copy goes first, through the frame's private address, so that the mapping overlaps it. */
-int vm_load(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency)
+int vm_load(struct vmem *vm, struct vm_mapping *mapping, enum vm_urgency urgency)
 {
+	struct vm_page *page = mapping->page;
 	int step;
 
 	vm->mover.serving = page;
-	step = vm_load_frame(vm, page, urgency);
+	if (page->grounded)
+		step = vm_ground(vm, page, true);
+	else
+		step = vm_load_frame(vm, mapping, urgency, page->fetchers || !page->pins);
 	if (step == VM_FULL && urgency == VM_DEMANDED)
-		step = vm_host_unjam(vm);
+		step = vm_unjam(vm);
 	vm->mover.serving = NULL;
-	return step == VM_DONE ? vm_map(vm, page) : step;
+	return step == VM_DONE ? vm_map(vm, mapping) : step;
 }

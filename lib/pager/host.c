@@ -5,7 +5,10 @@
  * The capacity leaves enough unused that some tier always has room for a page once the doubles are
  * gone. Room on the disk or the device is turned into room in RAM by moving a page there.
  */
+#include <string.h>
+
 #include "base/size.h"
+#include "pager/ledger.h"
 #include "pager/mover.h"
 
 static struct vm_page *page_of(struct vm_entry *entry)
@@ -21,6 +24,11 @@ static bool untouchable(const struct vmem *vm, const struct vm_page *page)
 bool vm_page_about_to_load(const struct vmem *vm, const struct vm_page *page)
 {
 	return page->wanted_in == vm->fences.round && page->content != VM_VALID;
+}
+
+bool vm_may_spill(const struct vmem *vm)
+{
+	return vm->disk.spill && (!vm->tally[VM_STANDING] || vm->standing.may_spill);
 }
 
 /* A step that frees one disk slot or more, at no cost but a later write. */
@@ -58,12 +66,12 @@ int vm_spill(struct vmem *vm, struct vm_page *page)
 }
 
 /* Takes the policy's victims in turn, until those on their way to the disk make up @size. */
-static int evict_to_disk(struct vmem *vm, uint32_t size, enum vm_urgency urgency, bool any)
+static int evict_to_disk(struct vmem *vm, uint64_t size, enum vm_urgency urgency, bool any)
 {
 	struct vm_entry *entry = NULL;
 	uint64_t leaving = 0;
 
-	if (!vm->disk.spill)
+	if (!vm_may_spill(vm))
 		return VM_FULL;
 	while ((entry = vm_level_victim(&vm->host_level, entry,
 					leaving || urgency != VM_DEMANDED ? VM_TIDYING :
@@ -108,7 +116,9 @@ int vm_host_take(struct vmem *vm, uint32_t size, enum vm_urgency urgency, struct
 	if (step != VM_FULL)
 		return step;
 	vm->host_pressure = true;
-	step = evict_to_disk(vm, size, urgency, false);
+	step = vm->host.draining_bytes >= size ? VM_FULL : evict_to_disk(vm, size, urgency, false);
+	if (step == VM_FULL)
+		step = vm_await_draining(vm, &vm->host);
 	/* Tidying would only trade one double for another. */
 	if (step == VM_FULL && urgency > VM_TIDYING)
 		step = drop_host_double(vm);
@@ -120,21 +130,118 @@ int vm_host_take(struct vmem *vm, uint32_t size, enum vm_urgency urgency, struct
 	return step == VM_FULL && transfers_under_way(vm) ? VM_WAIT : step;
 }
 
-int vm_host_unjam(struct vmem *vm)
+int vm_host_shed(struct vmem *vm, uint64_t size)
 {
+	int step = evict_to_disk(vm, size, VM_DEMANDED, false);
+
+	if (step == VM_FULL)
+		step = drop_host_double(vm);
+	if (step == VM_FULL)
+		step = drop_disk_double(vm);
+	return step == VM_FULL && transfers_under_way(vm) ? VM_WAIT : step;
+}
+
+/* When only the device has room, a page moves there, and its host frame becomes a double. */
+static int promote(struct vmem *vm)
+{
+	const struct vm_page *needy = vm->mover.serving;
 	struct vm_entry *entry = NULL;
 
-	while ((entry = vm_level_victim(&vm->host_level, entry, VM_DEMANDED))) {
+	/* If the device lacks room for the page being served, what moved there would only come
+	 * back. */
+	if (!needy->frame && (needy->host || !needy->written) &&
+	    vm_pool_room(&vm->device) < needy->size)
+		return VM_FULL;
+	while (!vm->standing.frozen &&
+	       (entry = vm_level_victim(&vm->host_level, entry, VM_DEMANDED))) {
 		struct vm_page *page = page_of(entry);
 
 		if (page->content != VM_VALID && page != vm->mover.serving &&
 		    (page->frame || vm_pool_room(&vm->device) >= page->size))
-			return vm_load_frame(vm, page, VM_PREDICTED);
+			return vm_load_frame(vm, vm_page_first_mapping(page), VM_PREDICTED, true);
 	}
-	if (!vm_list_empty(&vm->hollow))
-		return vm_evict(vm, container_of(vm->hollow.next, struct vm_page, as_hollow),
+	return VM_FULL;
+}
+
+/* A page that was given a frame ahead of its turn, and then lost its place in RAM, has two. */
+static int unplace(struct vmem *vm)
+{
+	vm_list_for_each(link, &vm->demands) {
+		struct vm_page *page = container_of(link, struct vm_mapping, queue)->page;
+
+		if (page->frame && page->content == VM_STALE && !page->keepers &&
+		    page != vm->mover.serving) {
+			vm_page_drop_frame(vm, page);
+			return VM_MOVED;
+		}
+	}
+	return VM_FULL;
+}
+
+int vm_unjam(struct vmem *vm)
+{
+	int step = promote(vm);
+
+	if (step == VM_FULL && !vm_list_empty(&vm->hollow))
+		step = vm_evict(vm, container_of(vm->hollow.next, struct vm_page, as_hollow),
 				VM_DEMANDED);
-	return vm_await_draining(vm);
+	if (step == VM_FULL)
+		step = unplace(vm);
+	if (step == VM_FULL)
+		step = vm_await_draining(vm, &vm->device);
+	if (step == VM_FULL)
+		step = vm_ledger_insist(vm);
+	return step == VM_FULL ? vm_explain_full(vm) : step;
+}
+
+int vm_host_start(struct vmem *vm, struct vm_page *page, bool zero)
+{
+	struct vm_frame *frame;
+	int step = vm_host_take(vm, page->size, VM_DEMANDED, &frame);
+
+	if (step != VM_DONE)
+		return step;
+	step = vm_await(vm, vm_frame_idle(vm, frame));
+	if (step != VM_DONE) {
+		vm_frame_put(frame);
+		return step;
+	}
+	page->host = frame;
+	page->written = true;
+	vm_page_settle(vm, page);
+	if (zero) {
+		vm_page_occupy(page);
+		pthread_mutex_unlock(&vm->lock);
+		memset((void *)frame->memory.address, 0, page->size);
+		pthread_mutex_lock(&vm->lock);
+		vm_page_vacate(vm, page);
+	}
+	return VM_MOVED;
+}
+
+int vm_ground(struct vmem *vm, struct vm_page *page, bool zero)
+{
+	int step;
+
+	if (!vm->limits.host)
+		return VM_FULL;
+	if (vm->host.source.kind != VM_MEMORY_NUMA)
+		return vm_fail(ENOTSUP,
+			       "the GPU's memory is full, and its driver will not map RAM in "
+			       "its place: in a container, try --cap-add SYS_NICE");
+	if (page->frame)
+		return vm_evict(vm, page, VM_DEMANDED);
+	if (page->in_place)
+		return VM_DONE;
+	step = page->written ? vm_stage(vm, page, VM_DEMANDED) : vm_host_start(vm, page, zero);
+	if (step != VM_DONE)
+		return step;
+	if (page->transfer)
+		return VM_WAIT;
+	vm_page_drop_slots(vm, page);
+	page->in_place = true;
+	vm_page_reseat(vm, page);
+	return VM_MOVED;
 }
 
 int vm_stage(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency)

@@ -24,6 +24,7 @@ void vm_lane_close(struct vmem *vm, struct vm_lane *lane)
 		vm->gpu.cu->CtxSynchronize();
 	vm->gpu.cu->StreamDestroy(lane->stream);
 	vm_fence_put(&vm->fences, lane->open);
+	vm_fence_put(&vm->fences, lane->last);
 	for (size_t i = 0; i < ARRAY_SIZE(lane->awaited); i++)
 		vm_fence_put(&vm->fences, lane->awaited[i]);
 }
@@ -42,10 +43,24 @@ void vm_lane_flush(struct vmem *vm, struct vm_lane *lane)
 	if (err)
 		vm_break(vm);
 	vm_fence_publish(&vm->fences, fence, waited);
-	vm_fence_put(&vm->fences, fence);
+	vm_fence_put(&vm->fences, lane->last);
+	lane->last = fence;
 	lane->open = NULL;
 	lane->open_bytes = 0;
 	pthread_cond_broadcast(&vm->changed);
+}
+
+int vm_lanes_settle(struct vmem *vm)
+{
+	int step;
+
+	if (vm->in.open || vm->out.open) {
+		vm_lane_flush(vm, &vm->out);
+		vm_lane_flush(vm, &vm->in);
+		return VM_MOVED;
+	}
+	step = vm_await(vm, vm_fence_poll(&vm->fences, vm->in.last));
+	return step == VM_DONE ? vm_await(vm, vm_fence_poll(&vm->fences, vm->out.last)) : step;
 }
 
 /* Whoever shows @fence keeps it alive: the frames of a busy page do not change. */
@@ -118,6 +133,15 @@ static int copy(struct vmem *vm, struct vm_lane *lane, struct vm_frame *to, stru
 	return 0;
 }
 
+/* The new fence stands for all that the lane has waited for. */
+static void note_filled(struct vmem *vm, struct vm_lane *lane, struct vm_frame *frame)
+{
+	vm_fence_assign(&vm->fences, &frame->filled, lane->open);
+	vm_fence_assign(&vm->fences, &frame->drained, NULL);
+	vm_fence_set_clear(&vm->fences, &frame->uses);
+	frame->fills++;
+}
+
 int vm_lane_fill(struct vmem *vm, struct vm_page *page, bool fetch)
 {
 	struct vm_frame *frame = page->frame, *host = fetch ? page->host : NULL;
@@ -128,16 +152,15 @@ int vm_lane_fill(struct vmem *vm, struct vm_page *page, bool fetch)
 		err = wait_for(vm, lane, frame->drained);
 	if (!err && host)
 		err = wait_for(vm, lane, host->filled);
+	if (!err && host)
+		err = wait_for_uses(vm, lane, host);
 	if (!err)
 		err = open_batch(vm, lane);
 	if (!err && fetch)
 		err = copy(vm, lane, frame, host);
 	if (err)
 		return err;
-	/* This fence now stands for all that the lane has waited for. */
-	vm_fence_assign(&vm->fences, &frame->filled, lane->open);
-	vm_fence_assign(&vm->fences, &frame->drained, NULL);
-	vm_fence_set_clear(&vm->fences, &frame->uses);
+	note_filled(vm, lane, frame);
 	return 0;
 }
 
@@ -152,12 +175,13 @@ int vm_lane_drain(struct vmem *vm, struct vm_page *page, struct vm_frame *host)
 	if (!err)
 		err = wait_for(vm, lane, host->drained);
 	if (!err)
+		err = wait_for_uses(vm, lane, host);
+	if (!err)
 		err = open_batch(vm, lane);
 	if (!err)
 		err = copy(vm, lane, host, frame);
 	if (err)
 		return err;
-	vm_fence_assign(&vm->fences, &host->filled, lane->open);
-	vm_fence_assign(&vm->fences, &host->drained, NULL);
+	note_filled(vm, lane, host);
 	return 0;
 }

@@ -4,6 +4,7 @@
 
 #include "pager/claim.h"
 #include "pager/mover.h"
+#include "pager/standing.h"
 
 /* The latest copies of each lane that a lease's work must come after. */
 struct waits {
@@ -42,27 +43,36 @@ static void teach_policy(struct vmem *vm, const struct vmem_lease *lease)
 {
 	struct vm_moment now;
 
+	vm->gatherings++;
 	vm_history_begin(vm->history);
 	for (size_t i = 0; i < lease->count; i++) {
 		const struct vm_claim *claim = &lease->claims[i];
 
-		vm_history_add(vm->history, claim->fetch ? claim->page->address : 0,
+		vm_history_add(vm->history, claim->fetch ? claim->mapping->address : 0,
 			       &claim->page->last_lease);
-		vm->clock += claim->page->size;
+		if (claim->page->seen_by != vm->gatherings)
+			vm->clock += claim->page->size;
+		claim->page->seen_by = vm->gatherings;
 	}
 	vm_history_end(vm->history);
 	now = (struct vm_moment){ vm->clock, vm->history->progress,
-				  vm->device.limit - vm->tally[VM_KEPT] };
+				  vm_pool_capacity(&vm->device) -
+					  vm_min(vm->tally[VM_KEPT],
+						 vm_pool_capacity(&vm->device)) };
 	vm_level_begin(&vm->device_level, &now);
-	now.capacity = vm->host.limit;
+	now.capacity = vm_pool_capacity(&vm->host);
 	vm_level_begin(&vm->host_level, &now);
 	for (size_t i = 0; i < lease->count; i++) {
 		struct vm_page *page = lease->claims[i].page;
 
-		if (!page->kept)
+		/* Once for a page of several addresses. */
+		if (page->seen_by != vm->gatherings)
+			continue;
+		page->seen_by = 0;
+		if (!page->keepers && !page->grounded)
 			vm_level_use(&vm->device_level, &page->on_device);
 		/* RAM serves what the device streams, and no other page. */
-		if (page->kept || page->on_device.fixed)
+		if (page->keepers || page->on_device.fixed)
 			vm_level_dismiss(&vm->host_level, &page->on_host);
 		else
 			vm_level_use(&vm->host_level, &page->on_host);
@@ -80,11 +90,14 @@ static struct waits waits_after(const struct vmem_lease *lease, const struct wai
 	struct waits waits = *done;
 
 	for (size_t i = 0; i < lease->count; i++) {
-		const struct vm_frame *frame = lease->claims[i].page->frame;
+		const struct vm_page *page = lease->claims[i].page;
+		const struct vm_frame *seat = vm_page_seat(page);
+		struct vm_fence **fills = page->in_place ? &waits.out : &waits.in;
+		struct vm_fence **drains = page->in_place ? &waits.in : &waits.out;
 
-		waits.in = later(waits.in, frame->filled);
+		*fills = later(*fills, seat->filled);
 		if (lease->claims[i].write)
-			waits.out = later(waits.out, frame->drained);
+			*drains = later(*drains, seat->drained);
 	}
 	return waits;
 }
@@ -128,14 +141,20 @@ static int grant(struct vmem *vm, struct vmem_lease *lease)
 	/* So that no release can fail for want of memory. */
 	for (size_t i = 0; i < lease->count; i++) {
 		struct vm_page *page = lease->claims[i].page;
-		int err = vm_fence_set_reserve(&page->frame->uses, page->pins);
+		int err = vm_fence_set_reserve(&vm_page_seat(page)->uses, page->pins);
 
 		if (err)
 			return err;
 	}
-	for (size_t i = 0; i < lease->count; i++)
-		if (lease->claims[i].write)
-			vm_page_mark_dirty(vm, lease->claims[i].page);
+	for (size_t i = 0; i < lease->count; i++) {
+		const struct vm_claim *claim = &lease->claims[i];
+
+		vm_cpu_hide(vm, claim->page);
+		vm_mapping_used(vm, claim->mapping);
+		if (claim->write && !claim->page->in_place)
+			vm_page_mark_dirty(vm, claim->page);
+	}
+	vm_note_busy(vm);
 	vm_claims_stop_loading(vm, lease);
 	vm->lease_count++;
 	return 0;
@@ -166,8 +185,8 @@ static int take_lease(struct vmem *vm, struct vmem_lease *lease, unsigned long l
 	return err;
 }
 
-static int acquire(struct vmem *vm, const struct vmem_span *spans, size_t count, CUstream stream,
-		   struct vmem_lease **granted)
+static int acquire(struct vmem *vm, const struct vmem_span *spans, size_t count,
+		   enum vm_gathering how, CUstream stream, struct vmem_lease **granted)
 {
 	struct vmem_lease *lease = NULL;
 	unsigned long long stream_id;
@@ -177,7 +196,7 @@ static int acquire(struct vmem *vm, const struct vmem_span *spans, size_t count,
 		err = vm_enter(vm);
 	if (err)
 		return err;
-	err = vm_claims_gather(vm, spans, count, &lease);
+	err = vm_claims_gather(vm, spans, count, how, &lease);
 	if (!err) {
 		lease->stream = stream;
 		err = take_lease(vm, lease, stream_id);
@@ -190,8 +209,8 @@ static int acquire(struct vmem *vm, const struct vmem_span *spans, size_t count,
 	return err;
 }
 
-int vmem_acquire(struct vmem *vm, const struct vmem_span *spans, size_t count, CUstream stream,
-		 struct vmem_lease **lease)
+static int acquire_in_context(struct vmem *vm, const struct vmem_span *spans, size_t count,
+			      enum vm_gathering how, CUstream stream, struct vmem_lease **lease)
 {
 	int err = vm_pager_usable(vm);
 
@@ -202,9 +221,21 @@ int vmem_acquire(struct vmem *vm, const struct vmem_span *spans, size_t count, C
 	err = vm_gpu_enter(&vm->gpu);
 	if (err)
 		return err;
-	err = acquire(vm, spans, count, stream, lease);
+	err = acquire(vm, spans, count, how, stream, lease);
 	vm_gpu_leave(&vm->gpu);
 	return err;
+}
+
+int vmem_acquire(struct vmem *vm, const struct vmem_span *spans, size_t count, CUstream stream,
+		 struct vmem_lease **lease)
+{
+	return acquire_in_context(vm, spans, count, VM_GATHER_WHOLE, stream, lease);
+}
+
+int vm_acquire_anywhere(struct vmem *vm, const struct vmem_span *spans, size_t count,
+			CUstream stream, struct vmem_lease **lease)
+{
+	return acquire_in_context(vm, spans, count, VM_GATHER_ANYWHERE, stream, lease);
 }
 
 void vm_lease_on_release(struct vmem_lease *lease, void (*ended)(void *arg), void *arg)
@@ -252,7 +283,8 @@ int vmem_release(struct vmem_lease *lease)
 		err = vm_break(vm);
 	vm_fence_publish(&vm->fences, lease->fence, waited);
 	for (size_t i = 0; i < lease->count; i++)
-		vm_fence_set_add(&vm->fences, &lease->claims[i].page->frame->uses, lease->fence);
+		vm_fence_set_add(&vm->fences, &vm_page_seat(lease->claims[i].page)->uses,
+				 lease->fence);
 	last = *lease;
 	vm_lease_free(vm, lease);
 	vm_leave(vm);

@@ -1,104 +1,146 @@
 // SPDX-License-Identifier: MIT
-/* What is behind a page's address. */
+/* What is behind an address. */
 #include "pager/mover.h"
 
-/*
- * Polls whether the page's leased work has ended. Its home frame knows: either the fences are
- * still in its `uses`, or the fill for a later owner has waited for them.
- */
-static int address_idle(struct vmem *vm, const struct vm_page *page)
+static void forget_work(struct vmem *vm, struct vm_mapping *mapping)
 {
-	const struct vm_frame *home = page->mapped;
-	const struct vm_page *owner = home->owner;
-	int done = 1;
-
-	if (!owner || owner == page || owner->content == VM_STALE)
-		done = vm_fence_set_poll(&vm->fences, &home->uses);
-	return done == 1 ? vm_fence_poll(&vm->fences, home->filled) : done;
+	vm_fence_set_clear(&vm->fences, &mapping->work);
+	mapping->work_known = false;
 }
 
-int vm_unmap(struct vmem *vm, struct vm_page *page)
+void vm_mapping_used(struct vmem *vm, struct vm_mapping *mapping)
 {
-	struct vm_frame *home = page->mapped;
-	int step = home ? vm_await(vm, address_idle(vm, page)) : VM_DONE;
+	mapping->used_in_fill = mapping->frame->fills;
+	if (mapping->work_known)
+		forget_work(vm, mapping);
+}
 
-	if (!home || step != VM_DONE)
+/*
+ * Polls whether the leased work on an address has ended. Its frame knows: either the fences are
+ * still in its `uses`, or a later fill has waited for them. They are noted once, since other
+ * addresses may keep the frame busy for ever.
+ */
+static int work_ended(struct vmem *vm, struct vm_mapping *mapping)
+{
+	const struct vm_frame *frame = mapping->frame;
+	bool refilled = mapping->used_in_fill != frame->fills;
+
+	if (!mapping->work_known) {
+		int err = vm_fence_set_reserve(&mapping->work, frame->uses.count + 1);
+
+		if (err)
+			return err;
+		for (uint32_t i = 0; i < frame->uses.count && !refilled; i++)
+			vm_fence_set_add(&vm->fences, &mapping->work, frame->uses.fences[i]);
+		vm_fence_set_add(&vm->fences, &mapping->work, frame->filled);
+		mapping->work_known = true;
+	}
+	return vm_fence_set_poll(&vm->fences, &mapping->work);
+}
+
+static void note_unmapped(struct vmem *vm, struct vm_mapping *mapping)
+{
+	struct vm_frame *frame = mapping->frame;
+
+	frame->exclusive_mappings -= vm_mapping_exclusive(mapping);
+	vm_list_remove(&mapping->in_frame);
+	mapping->frame = NULL;
+	mapping->accessible = false;
+	forget_work(vm, mapping);
+	vm_mapping_settle(vm, mapping);
+	if (frame->draining && !frame->exclusive_mappings) {
+		vm_frame_claim(frame);
+		vm_frame_put(frame);
+	}
+}
+
+int vm_unmap(struct vmem *vm, struct vm_mapping *mapping)
+{
+	struct vm_page *page = mapping->page;
+	int step = mapping->frame ? vm_await(vm, work_ended(vm, mapping)) : VM_DONE;
+
+	if (!mapping->frame || step != VM_DONE)
 		return step;
 	vm_page_occupy(page);
 	pthread_mutex_unlock(&vm->lock);
-	step = VM_CU(vm->gpu.cu, MemUnmap, page->address, page->size);
+	step = VM_CU(vm->gpu.cu, MemUnmap, mapping->address, page->size);
 	pthread_mutex_lock(&vm->lock);
 	vm->map_calls++;
 	vm_page_vacate(vm, page);
 	if (step)
 		return step;
-	vm_list_remove(&page->as_alias);
-	page->mapped = NULL;
-	page->accessible = false;
-	if (home->draining && !vm_page_aliased(page)) {
-		vm_pool_claim(&vm->device, home);
-		vm_pool_put(&vm->device, home);
-	}
+	note_unmapped(vm, mapping);
 	return VM_MOVED;
 }
 
-int vm_map(struct vmem *vm, struct vm_page *page)
+int vm_grant_access(struct vmem *vm, struct vm_mapping *mapping)
 {
-	struct vm_frame *frame = page->frame;
-	bool mapped = page->mapped == frame;
-	int err = 0;
+	struct vm_access access =
+		*(mapping->region->access ? mapping->region->access : &vm->access);
+	struct vm_page *page = mapping->page;
+	int err;
 
-	if (mapped && page->accessible)
-		return VM_DONE;
-	if (page->mapped && !mapped)
-		return vm_unmap(vm, page);
-	vm->map_calls += !mapped;
 	vm_page_occupy(page);
 	pthread_mutex_unlock(&vm->lock);
-	if (!mapped)
-		err = VM_CU(vm->gpu.cu, MemMap, page->address, page->size, 0, frame->memory.handle,
-			    0);
-	mapped = !err;
-	if (mapped)
-		err = vm_memory_allow(&vm->gpu, page->address, page->size);
+	err = VM_CU(vm->gpu.cu, MemSetAccess, mapping->address, page->size, access.list,
+		    access.count);
 	pthread_mutex_lock(&vm->lock);
 	vm_page_vacate(vm, page);
-	if (mapped && !page->mapped) {
-		page->mapped = frame;
-		vm_list_push_back(&frame->aliases, &page->as_alias);
+	if (err)
+		return err;
+	mapping->accessible = true;
+	vm_mapping_settle(vm, mapping);
+	return VM_MOVED;
+}
+
+int vm_map(struct vmem *vm, struct vm_mapping *mapping)
+{
+	struct vm_page *page = mapping->page;
+	struct vm_frame *frame = vm_page_seat(page);
+	int err;
+
+	if (mapping->frame == frame)
+		return mapping->accessible ? VM_DONE : vm_grant_access(vm, mapping);
+	if (mapping->frame)
+		return vm_unmap(vm, mapping);
+	vm->map_calls++;
+	vm_page_occupy(page);
+	pthread_mutex_unlock(&vm->lock);
+	err = VM_CU(vm->gpu.cu, MemMap, mapping->address, page->size, 0, frame->memory.handle, 0);
+	pthread_mutex_lock(&vm->lock);
+	vm_page_vacate(vm, page);
+	if (err)
+		return err;
+	mapping->frame = frame;
+	mapping->used_in_fill = UINT64_MAX;
+	frame->exclusive_mappings += vm_mapping_exclusive(mapping);
+	vm_list_push_back(&frame->mappings, &mapping->in_frame);
+	return vm_grant_access(vm, mapping);
+}
+
+int vm_unmap_stale(struct vmem *vm)
+{
+	int step = VM_DONE;
+
+	vm_list_for_each(link, &vm->stale) {
+		step = vm_unmap(vm, container_of(link, struct vm_mapping, as_stale));
+		if (step != VM_WAIT)
+			break;
 	}
-	page->accessible = !err;
-	return err ? err : VM_MOVED;
+	return step;
 }
 
-struct vm_page *vm_frame_leaver(const struct vm_frame *frame)
+int vm_await_draining(struct vmem *vm, struct vm_pool *pool)
 {
-	/* It was the last to be mapped, as no other page can come to the frame while it is there.
-	 */
-	return container_of(frame->aliases.prev, struct vm_page, as_alias);
-}
+	struct vm_frame *frame = container_of(pool->draining.next, struct vm_frame, link);
 
-int vm_unmap_drained(struct vmem *vm)
-{
-	int result = VM_DONE;
-
-	/* Callers only ever add to this list, so it can be walked across the unmappings. */
-	vm_list_for_each_safe(link, &vm->device.draining) {
-		int step = vm_unmap(vm, vm_frame_leaver(container_of(link, struct vm_frame, link)));
-
-		if (step < 0)
-			return step;
-		if (result != VM_MOVED)
-			result = step;
-	}
-	return result;
-}
-
-int vm_await_draining(struct vmem *vm)
-{
-	struct vm_list *draining = &vm->device.draining;
-
-	if (vm_list_empty(draining))
+	if (vm_list_empty(&pool->draining))
 		return VM_FULL;
-	return vm_unmap(vm, vm_frame_leaver(container_of(draining->next, struct vm_frame, link)));
+	/* Exclusive mappings are among the last to have come. */
+	for (struct vm_list *link = frame->mappings.prev;; link = link->prev) {
+		struct vm_mapping *mapping = container_of(link, struct vm_mapping, in_frame);
+
+		if (vm_mapping_exclusive(mapping))
+			return vm_unmap(vm, mapping);
+	}
 }

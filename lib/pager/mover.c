@@ -57,19 +57,17 @@ static void flush(struct vmem *vm)
 
 static int demand_step(struct vmem *vm)
 {
-	struct vm_page *page;
+	struct vm_mapping *mapping;
 	int step;
 
 	if (vm_list_empty(&vm->demands))
 		return VM_DONE;
-	page = container_of(vm->demands.next, struct vm_page, queue);
-	step = vm_load(vm, page, VM_DEMANDED);
-	if (step == VM_FULL)
-		step = vm_explain_full(vm);
+	mapping = container_of(vm->demands.next, struct vm_mapping, queue);
+	step = vm_load(vm, mapping, VM_DEMANDED);
 	if (step < 0)
-		vm_page_fail(vm, page, step);
+		vm_page_fail(vm, mapping->page, step);
 	if (step == VM_DONE)
-		vm_page_unqueue(vm, page);
+		vm_mapping_unqueue(vm, mapping);
 	if (step == VM_DONE && vm_list_empty(&vm->demands)) {
 		flush(vm);
 		pthread_cond_broadcast(&vm->changed);
@@ -84,9 +82,10 @@ static int grow_step(struct vmem *vm)
 	return step == VM_DONE ? vm_pool_grow(vm, &vm->device) : step;
 }
 
-static bool callers_wait(const struct vmem *vm)
+bool vm_callers_wait(const struct vmem *vm)
 {
-	return !vm_list_empty(&vm->demands) || !vm_list_empty(&vm->orders);
+	return !vm_list_empty(&vm->demands) || !vm_list_empty(&vm->orders) ||
+	       !vm_list_empty(&vm->touched);
 }
 
 enum duty_kind {
@@ -101,13 +100,16 @@ static const struct duty {
 	enum duty_kind kind;
 } duties[] = {
 	{ vm_read_ahead, ALONGSIDE },
-	{ vm_unmap_drained, ALONGSIDE },
+	{ vm_unmap_stale, ALONGSIDE },
+	{ vm_shrink_step, ALONGSIDE },
+	{ vm_touch_step, OWED },
 	{ demand_step, OWED },
 	{ vm_orders_step, OWED },
 	{ vm_write_behind, ALONGSIDE },
 	{ vm_prefetch_step, IDLE },
 	{ vm_write_back_step, IDLE },
 	{ grow_step, IDLE },
+	{ vm_probe_step, IDLE },
 };
 /* clang-format on */
 
@@ -117,7 +119,9 @@ static bool allowed(const struct vmem *vm, const struct duty *duty)
 		return false;
 	if (duty->kind == OWED)
 		return true;
-	return !vm->mover.cautious_until && (duty->kind == ALONGSIDE || !callers_wait(vm));
+	return !vm->mover.cautious_until &&
+	       (duty->kind == ALONGSIDE ||
+		(vm_list_empty(&vm->demands) && vm_list_empty(&vm->orders)));
 }
 
 /* Gives each duty a turn. A turn is bounded, so that the disk is fed during a long load. */

@@ -26,6 +26,8 @@ void vm_mover_stop(struct vmem *vm);
 void vm_mover_wake(struct vmem *vm);
 void vm_mover_call(struct vmem *vm);
 
+bool vm_callers_wait(const struct vmem *vm);
+
 /* Turns a poll's answer into VM_DONE, VM_WAIT or an error, and has the mover look again soon. */
 int vm_await(struct vmem *vm, int polled);
 
@@ -37,6 +39,9 @@ void vm_page_vacate(struct vmem *vm, struct vm_page *page);
 int vm_lane_open(struct vmem *vm, struct vm_lane *lane);
 void vm_lane_close(struct vmem *vm, struct vm_lane *lane);
 
+/* A step that waits for every copy so far. */
+int vm_lanes_settle(struct vmem *vm);
+
 /* Records the fence of the copies so far, so that others can wait for them. */
 void vm_lane_flush(struct vmem *vm, struct vm_lane *lane);
 
@@ -46,10 +51,16 @@ int vm_lane_drain(struct vmem *vm, struct vm_page *page, struct vm_frame *host);
 
 /* pool.c */
 
-void vm_pool_init(struct vm_pool *pool);
+void vm_pool_init(struct vmem *vm, struct vm_pool *pool, unsigned int account);
 
 /* Destroys every frame, which must all be free and idle. Without the lock. */
 void vm_pool_close(struct vmem *vm, struct vm_pool *pool);
+
+/* What the pool may have now, as others have asked it to shrink, and as its own leases need. */
+uint64_t vm_pool_goal(const struct vm_pool *pool);
+
+/* What the policy should count on. */
+uint64_t vm_pool_capacity(const struct vm_pool *pool);
 
 /* Bytes that can be had with no eviction and no draining. */
 uint64_t vm_pool_room(const struct vm_pool *pool);
@@ -58,41 +69,51 @@ uint64_t vm_pool_room(const struct vm_pool *pool);
 int vm_pool_take(struct vmem *vm, struct vm_pool *pool, uint32_t size, struct vm_frame **frame);
 
 /* Takes a given frame off its list; puts one back. From any thread. */
-void vm_pool_claim(struct vm_pool *pool, struct vm_frame *frame);
-void vm_pool_put(struct vm_pool *pool, struct vm_frame *frame);
+void vm_frame_claim(struct vm_frame *frame);
+void vm_frame_put(struct vm_frame *frame);
 
 /* Polls whether the GPU has finished with a frame. */
 int vm_frame_idle(struct vmem *vm, const struct vm_frame *frame);
 
 /* Steps: destroy one unowned frame; destroy the idle free ones; make spare ones. */
-int vm_pool_retire(struct vmem *vm, struct vm_pool *pool, struct vm_frame *frame);
+int vm_frame_retire(struct vmem *vm, struct vm_frame *frame);
 int vm_pool_trim(struct vmem *vm, struct vm_pool *pool);
 int vm_pool_grow(struct vmem *vm, struct vm_pool *pool);
 
+/* A step that makes one free frame, if the limits and the module allow. */
+int vm_pool_extend(struct vmem *vm, struct vm_pool *pool, uint32_t size);
+
 /* mapping.c */
 
-/* Steps: put the page's own frame behind its address; put nothing there. */
-int vm_map(struct vmem *vm, struct vm_page *page);
-int vm_unmap(struct vmem *vm, struct vm_page *page);
+/* Steps: put the page's seat behind the address; put nothing there; apply its access anew. */
+int vm_map(struct vmem *vm, struct vm_mapping *mapping);
+int vm_unmap(struct vmem *vm, struct vm_mapping *mapping);
+int vm_grant_access(struct vmem *vm, struct vm_mapping *mapping);
 
-/* The page that a draining frame is still mapped for. */
-struct vm_page *vm_frame_leaver(const struct vm_frame *frame);
+/* From any thread: a lease on the address has been granted. */
+void vm_mapping_used(struct vmem *vm, struct vm_mapping *mapping);
 
-/* A step that unmaps the evicted pages whose work has ended, and so frees their frames. */
-int vm_unmap_drained(struct vmem *vm);
+/* A step that unmaps a stale address whose work has ended. */
+int vm_unmap_stale(struct vmem *vm);
 
-/* The same for the oldest only, for one who needs a frame; VM_FULL if none is draining. */
-int vm_await_draining(struct vmem *vm);
+/* The same for the pool's oldest draining frame; VM_FULL if none is draining. */
+int vm_await_draining(struct vmem *vm, struct vm_pool *pool);
 
 /* device.c */
 
-/* Steps: make the page usable; give it a frame and its bytes, but no mapping. */
-int vm_load(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency);
-int vm_load_frame(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency);
+/* A step that makes the page usable at this address. */
+int vm_load(struct vmem *vm, struct vm_mapping *mapping, enum vm_urgency urgency);
 
-/* Steps on a page that is not held: give it a copy off the device; take its frame. */
+/* The part of it that gives the page a device frame, and with @fetch its bytes. */
+int vm_load_frame(struct vmem *vm, struct vm_mapping *mapping, enum vm_urgency urgency, bool fetch);
+
+/* Steps on a page that no granted lease uses: copy it to RAM; do so if dirty; take its frame. */
+int vm_copy_out(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency);
 int vm_clean(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency);
 int vm_evict(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency);
+
+/* A step that evicts the policy's victim. */
+int vm_evict_any(struct vmem *vm);
 
 /* host.c */
 
@@ -106,8 +127,20 @@ int vm_host_take(struct vmem *vm, uint32_t size, enum vm_urgency urgency, struct
 int vm_stage(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency);
 int vm_spill(struct vmem *vm, struct vm_page *page);
 
-/* A step for when only the device has room: it moves a page there, to free its host frame. */
-int vm_host_unjam(struct vmem *vm);
+/* A step that frees @size bytes of host frames for a pool that must shrink. */
+int vm_host_shed(struct vmem *vm, uint64_t size);
+
+/* A step that makes an unwritten page a written one in RAM: zeros if @zero, else junk. */
+int vm_host_start(struct vmem *vm, struct vm_page *page, bool zero);
+
+/* A step that puts the page in a host frame that its addresses may map. */
+int vm_ground(struct vmem *vm, struct vm_page *page, bool zero);
+
+/* Whether pages may be written to the disk now. */
+bool vm_may_spill(const struct vmem *vm);
+
+/* Follows VM_FULL with a step of last resort; or with the error, if there is none. */
+int vm_unjam(struct vmem *vm);
 
 /* The error behind VM_FULL. */
 int vm_explain_full(struct vmem *vm);
@@ -142,18 +175,46 @@ int vm_write_behind(struct vmem *vm);
 /* From any thread: whether a lease's start or end gives those anything to do. */
 bool vm_ahead_wanted(const struct vmem *vm);
 
+/* shrink.c */
+
+/* A step toward the pool's goal; VM_FULL if it can get no nearer. */
+int vm_pool_shrink(struct vmem *vm, struct vm_pool *pool);
+int vm_shrink_step(struct vmem *vm);
+
+/* reach.c */
+
+/* Steps: let the GPU reach a standing address; all of them, and then freeze. */
+int vm_reach(struct vmem *vm, struct vm_mapping *mapping);
+int vm_freeze_step(struct vmem *vm);
+
+/* A step that takes GPU memory that has come free, for standing pages that are in RAM. */
+int vm_probe_step(struct vmem *vm);
+
+/* cpu.c */
+
+int vm_touch_step(struct vmem *vm);
+
+/* These are for any thread. */
+void vm_cpu_fault(struct vmem *vm, CUdeviceptr address, bool write);
+void vm_cpu_hide(struct vmem *vm, struct vm_page *page);
+void vm_cpu_refuse(struct vmem *vm, struct vm_mapping *mapping);
+
 /* order.c */
 
 enum vm_order_kind {
 	VM_ORDER_HOST,
 	VM_ORDER_DISK,
 	VM_ORDER_UNMAP,
+	VM_ORDER_ACCESS,
+	VM_ORDER_REACH,
 	VM_ORDER_FREE, /* the whole region, which is unmapped and has left the table */
+	/* These two take no range. */
+	VM_ORDER_SHRINK,
+	VM_ORDER_FREEZE,
 };
 
-/* From a caller: has the mover do that to the pages in [@first, @end), and waits for it. */
-int vm_order(struct vmem *vm, enum vm_order_kind kind, struct vm_region *region, size_t first,
-	     size_t end);
+/* From a caller: has the mover do that to the pages of @range, and waits for it. */
+int vm_order(struct vmem *vm, enum vm_order_kind kind, const struct vm_range *range);
 
 int vm_orders_step(struct vmem *vm);
 

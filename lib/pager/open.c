@@ -6,6 +6,7 @@
 #include "base/sized.h"
 #include "base/thread.h"
 #include "pager/claim.h"
+#include "pager/ledger.h"
 #include "pager/mover.h"
 #include "pager/process.h"
 
@@ -71,15 +72,29 @@ int vm_break(struct vmem *vm)
 
 static void init_lists(struct vmem *vm)
 {
-	struct vm_list *lists[] = { &vm->leaving,      &vm->leases,      &vm->loading,
-				    &vm->entrants,     &vm->hollow,      &vm->host_doubles,
-				    &vm->disk_doubles, &vm->demands,     &vm->hints,
-				    &vm->orders,       &vm->disk.queued, &vm->disk.running };
+	struct vm_list *lists[] = { &vm->leaving,
+				    &vm->leases,
+				    &vm->loading,
+				    &vm->entrants,
+				    &vm->hollow,
+				    &vm->host_doubles,
+				    &vm->disk_doubles,
+				    &vm->demands,
+				    &vm->hints,
+				    &vm->orders,
+				    &vm->disk.queued,
+				    &vm->disk.running,
+				    &vm->spare_pages,
+				    &vm->reclaimers,
+				    &vm->stale,
+				    &vm->touched,
+				    &vm->standing.unreached,
+				    &vm->standing.misplaced };
 
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
 		vm_list_init(lists[i]);
-	vm_pool_init(&vm->device);
-	vm_pool_init(&vm->host);
+	vm_pool_init(vm, &vm->device, VMEM_ACCOUNT_DEVICE);
+	vm_pool_init(vm, &vm->host, VMEM_ACCOUNT_HOST);
 }
 
 /* Derives the page size, the capacity and the rings from the limits. */
@@ -100,6 +115,10 @@ static void plan(struct vmem *vm)
 	if (limits->host)
 		elbow_room = tiers * (vm->large_page - VMEM_PAGE_SIZE) + VMEM_PAGE_SIZE;
 	vm->capacity = limits->device + limits->host + vm->disk.limit - elbow_room;
+	vm->standing.capacity = limits->device + limits->host - elbow_room;
+	vm->access = (struct vm_access){ 1,
+					 { { { CU_MEM_LOCATION_TYPE_DEVICE, vm->gpu.device },
+					     CU_MEM_ACCESS_FLAGS_PROT_READWRITE } } };
 	vm->device.limit = limits->device;
 	vm->host.limit = limits->host;
 	vm->disk_window = vm_max(vm_min(limits->host / 8, WIDEST_WINDOW), vm->large_page);
@@ -108,7 +127,7 @@ static void plan(struct vmem *vm)
 	vm_level_init(&vm->host_level, 2 * vm->disk_window, false);
 }
 
-static int resolve_limits(struct vmem *vm, const struct vmem_config *config)
+static int resolve_limits(struct vmem *vm, const struct vmem_config *config, uint64_t *device_size)
 {
 	struct vm_machine machine = { .root = "" };
 	size_t free_bytes = 0, total_bytes = 0;
@@ -119,6 +138,7 @@ static int resolve_limits(struct vmem *vm, const struct vmem_config *config)
 		err = VM_CU(vm->gpu.cu, DeviceGetCount, &gpus);
 	machine.device_free = free_bytes;
 	machine.device_total = total_bytes;
+	*device_size = total_bytes;
 	machine.gpus = gpus;
 	return err ? err : vm_limits_resolve(config, &machine, &vm->limits);
 }
@@ -126,7 +146,8 @@ static int resolve_limits(struct vmem *vm, const struct vmem_config *config)
 static int start(struct vmem *vm, const struct vmem_config *config)
 {
 	const struct vm_limits *limits = &vm->limits;
-	int err = resolve_limits(vm, config);
+	uint64_t device_size;
+	int err = resolve_limits(vm, config, &device_size);
 
 	if (!err)
 		err = vm_source_open_device(&vm->device.source, &vm->gpu, limits->device);
@@ -145,25 +166,29 @@ static int start(struct vmem *vm, const struct vmem_config *config)
 		err = vm_lane_open(vm, &vm->in);
 	if (!err)
 		err = vm_lane_open(vm, &vm->out);
+	if (!err)
+		err = vm_ledger_open(vm, device_size);
 	return err ? err : vm_mover_start(vm);
 }
 
 static void strip_region(struct vmem *vm, struct vm_region *region)
 {
 	const struct vm_cuda *cu = vm->gpu.cu;
+	bool reserved = !vm_list_linked(&region->link) && !region->adopted;
 
 	vm_list_for_each(link, &region->made) {
-		struct vm_page *page = container_of(link, struct vm_page, in_region);
+		struct vm_mapping *mapping = container_of(link, struct vm_mapping, in_region);
 
-		page->kept = false;
-		vm_page_discard(vm, page);
-		vm_list_remove(&page->as_alias);
-		if (page->mapped && cu->MemUnmap(page->address, page->size))
-			cu->MemUnmap(page->address, page->size);
+		vm_cpu_hide(vm, mapping->page);
+		vm_list_remove(&mapping->in_frame);
+		if (mapping->frame && cu->MemUnmap(mapping->address, mapping->page->size))
+			cu->MemUnmap(mapping->address, mapping->page->size);
 	}
-	if (!vm_list_linked(&region->link) && cu->MemAddressFree(region->base, region->size))
+	if (reserved && region->flags & VMEM_RESERVE_CPU)
+		vm_node_uncover(region->base, region->size);
+	if (reserved && cu->MemAddressFree(region->base, region->size))
 		cu->MemAddressFree(region->base, region->size);
-	vm_region_free(region);
+	vm_region_free(vm, region);
 }
 
 /* The mover has stopped. The lock keeps out the disk's completions, which outlast it. */
@@ -188,6 +213,8 @@ static void dismantle(struct vmem *vm)
 	vm_pool_close(vm, &vm->device);
 	vm_pool_close(vm, &vm->host);
 	vm_fences_close(&vm->fences);
+	vm_pages_free_spares(vm);
+	vm_node_close(&vm->ledger.node);
 }
 
 static void destroy(struct vmem *vm)
@@ -196,6 +223,7 @@ static void destroy(struct vmem *vm)
 	bool entered =
 		!vm_gpu_enter_relaxed(&vm->gpu, &mode) || !vm_gpu_enter_relaxed(&vm->gpu, &mode);
 
+	vm_ledger_stop(vm);
 	vm_mover_stop(vm);
 	vm_process_leave(vm);
 	dismantle(vm);

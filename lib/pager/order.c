@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* What callers have the mover do to a range of pages, while they wait. */
+#include "pager/ledger.h"
 #include "pager/mover.h"
 
 /* Pages that are under way at once, so that the link and the disk stay busy. */
@@ -8,91 +9,124 @@
 struct order {
 	struct vm_list link; /* unlinked when it has ended */
 	enum vm_order_kind kind;
-	struct vm_region *region;
-	size_t next;
-	size_t end;
+	struct vm_range left;
 	struct vm_error failure;
 };
 
-static int to_host(struct vmem *vm, struct vm_page *page)
+static int to_host(struct vmem *vm, struct vm_mapping *mapping)
 {
-	struct vm_frame *home = page->mapped;
+	struct vm_frame *home = mapping->frame;
+	struct vm_page *page = mapping->page;
 
 	page->parked = true;
-	if (page->hinted)
-		vm_page_unqueue(vm, page);
+	if (mapping->hinted)
+		vm_mapping_unqueue(vm, mapping);
 	if (page->frame)
 		return vm_evict(vm, page, VM_DEMANDED);
-	if (home && !vm_page_aliased(page))
-		return vm_unmap(vm, page);
-	if (home && !home->owner && !home->draining)
-		return vm_pool_retire(vm, &vm->device, home);
+	if (vm_list_linked(&mapping->as_stale))
+		return vm_unmap(vm, mapping);
+	if (home && home->pool == &vm->device && !home->owner)
+		return vm_frame_retire(vm, home);
 	return page->host ? vm_await(vm, vm_fence_poll(&vm->fences, page->host->filled)) : VM_DONE;
 }
 
-static int to_disk(struct vmem *vm, struct vm_page *page)
+static int to_disk(struct vmem *vm, struct vm_mapping *mapping)
 {
-	int step = to_host(vm, page);
+	int step = to_host(vm, mapping);
 
 	if (step != VM_DONE)
 		return step;
-	return page->transfer ? VM_WAIT : vm_spill(vm, page);
+	return mapping->page->transfer ? VM_WAIT : vm_spill(vm, mapping->page);
 }
 
-static int page_step(struct vmem *vm, const struct order *order, struct vm_page *page)
+static int address_step(struct vmem *vm, enum vm_order_kind kind, struct vm_mapping *mapping)
 {
-	if (!page)
-		return VM_DONE;
-	if (order->kind == VM_ORDER_UNMAP)
-		return vm_unmap(vm, page);
+	if (kind == VM_ORDER_REACH)
+		return vm_reach(vm, mapping);
+	if (kind == VM_ORDER_UNMAP) {
+		if (!vm_page_shared(mapping->page))
+			vm_cpu_hide(vm, mapping->page);
+		return vm_unmap(vm, mapping);
+	}
 	/* A lease that came after the advice overrides it. */
-	if (vm_page_held(page))
+	if (vm_page_held(mapping->page))
 		return VM_DONE;
-	return order->kind == VM_ORDER_HOST ? to_host(vm, page) : to_disk(vm, page);
+	return kind == VM_ORDER_HOST ? to_host(vm, mapping) : to_disk(vm, mapping);
 }
 
 static int range_step(struct vmem *vm, struct order *order)
 {
-	for (size_t i = order->next; i < order->end && i < order->next + DEPTH; i++) {
-		int step = page_step(vm, order, order->region->pages[i]);
+	struct vm_range *left = &order->left;
+
+	for (size_t i = left->first; i < left->end && i < left->first + DEPTH; i++) {
+		struct vm_mapping *mapping = left->region->mappings[i];
+		int step = mapping ? address_step(vm, order->kind, mapping) : VM_DONE;
 
 		if (step == VM_FULL)
-			return i == order->next ? vm_explain_full(vm) : VM_WAIT;
+			step = i == left->first ? vm_ledger_insist(vm) : VM_WAIT;
+		if (step == VM_FULL)
+			return vm_explain_full(vm);
 		if (step < 0 || step == VM_MOVED)
 			return step;
-		if (step == VM_DONE && i == order->next)
-			order->next++;
+		if (step == VM_DONE && i == left->first)
+			left->first++;
 	}
-	return order->next < order->end ? VM_WAIT : VM_DONE;
+	return left->first < left->end ? VM_WAIT : VM_DONE;
 }
 
-static void free_region(struct vmem *vm, struct order *order)
+static int access_step(struct vmem *vm, struct vm_range *left)
 {
-	vm_list_for_each(link, &order->region->made) {
-		struct vm_page *page = container_of(link, struct vm_page, in_region);
+	while (left->first < left->end) {
+		struct vm_mapping *mapping = left->region->mappings[left->first++];
 
-		page->kept = false;
-		vm_page_discard(vm, page);
+		if (mapping && mapping->frame)
+			return vm_grant_access(vm, mapping);
 	}
-	vm_region_free(order->region);
-	order->region = NULL;
+	return VM_DONE;
+}
+
+/* The caller wants the memory for something else. A frame that will not go stays pooled. */
+static int give_back(struct vmem *vm, bool host_too)
+{
+	if (vm_pool_trim(vm, &vm->device) == VM_MOVED ||
+	    (host_too && vm_pool_trim(vm, &vm->host) == VM_MOVED))
+		return VM_MOVED;
+	vm_ledger_return(vm, &vm->device, 0);
+	if (host_too)
+		vm_ledger_return(vm, &vm->host, 0);
+	return VM_DONE;
 }
 
 static int order_step(struct vmem *vm, struct order *order)
 {
-	int step = VM_DONE;
+	int step;
 
-	if (order->kind != VM_ORDER_FREE)
+	switch (order->kind) {
+	case VM_ORDER_HOST:
+	case VM_ORDER_DISK:
 		step = range_step(vm, order);
-	else if (order->region)
-		free_region(vm, order);
-	if (step != VM_DONE || order->kind == VM_ORDER_UNMAP)
-		return step;
-	/* The caller wants the memory for something else. A frame that will not go stays pooled. */
-	step = vm_pool_trim(vm, &vm->device);
-	if (step != VM_MOVED && order->kind != VM_ORDER_HOST)
-		step = vm_pool_trim(vm, &vm->host);
-	return step == VM_MOVED ? VM_MOVED : VM_DONE;
+		return step == VM_DONE ? give_back(vm, order->kind == VM_ORDER_DISK) : step;
+	case VM_ORDER_UNMAP:
+		return range_step(vm, order);
+	case VM_ORDER_ACCESS:
+		return access_step(vm, &order->left);
+	case VM_ORDER_REACH:
+		step = range_step(vm, order);
+		return step == VM_DONE ? vm_lanes_settle(vm) : step;
+	case VM_ORDER_FREE:
+		if (order->left.region) {
+			vm_region_free(vm, order->left.region);
+			vm_pages_free_spares(vm);
+		}
+		order->left.region = NULL;
+		return give_back(vm, true);
+	case VM_ORDER_SHRINK:
+		step = vm_pool_shrink(vm, &vm->device);
+		return step == VM_FULL ? VM_DONE : step;
+	case VM_ORDER_FREEZE:
+		return vm_freeze_step(vm);
+	}
+	return VM_DONE;
 }
 
 int vm_orders_step(struct vmem *vm)
@@ -114,11 +148,12 @@ int vm_orders_step(struct vmem *vm)
 	return VM_DONE;
 }
 
-int vm_order(struct vmem *vm, enum vm_order_kind kind, struct vm_region *region, size_t first,
-	     size_t end)
+int vm_order(struct vmem *vm, enum vm_order_kind kind, const struct vm_range *range)
 {
-	struct order order = { .kind = kind, .region = region, .next = first, .end = end };
+	struct order order = { .kind = kind };
 
+	if (range)
+		order.left = *range;
 	vm_list_push_back(&vm->orders, &order.link);
 	vm_mover_call(vm);
 	while (vm_list_linked(&order.link))

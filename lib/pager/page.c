@@ -1,14 +1,20 @@
 // SPDX-License-Identifier: MIT
 /* A page's changes of state that need no driver call, and the books that follow from its state. */
+#include <stdlib.h>
+
 #include "pager/mover.h"
 
 unsigned int vm_page_tallies(const struct vm_page *page)
 {
 	bool held = vm_page_held(page), evicted = vm_page_evicted(page);
+	bool on_device = held && !page->grounded, standing = page->standers;
 
-	return page->written << VM_WRITTEN | (page->written || held) << VM_PROMISED |
-	       held << VM_HELD | page->kept << VM_KEPT | (held && !page->frame) << VM_UNPLACED |
-	       evicted << VM_EVICTED | (evicted && !page->host) << VM_ON_DISK_ONLY;
+	return page->written << VM_WRITTEN | (page->written || held || standing) << VM_PROMISED |
+	       on_device << VM_HELD | (held && page->grounded) << VM_GROUNDED |
+	       !!page->keepers << VM_KEPT | (on_device && !page->frame) << VM_UNPLACED |
+	       evicted << VM_EVICTED | (evicted && !page->host) << VM_ON_DISK_ONLY |
+	       standing << VM_STANDING |
+	       (standing && evicted && page->on_device.fixed) << VM_MISPLACED;
 }
 
 static void keep_listed(struct vm_list *head, struct vm_list *link, bool belongs)
@@ -19,14 +25,40 @@ static void keep_listed(struct vm_list *head, struct vm_list *link, bool belongs
 		vm_list_push_back(head, link);
 }
 
-void vm_page_settle(struct vmem *vm, struct vm_page *page)
+bool vm_mapping_exclusive(const struct vm_mapping *mapping)
 {
-	unsigned int tallies = vm_page_tallies(page);
-	bool evictable = page->frame && !vm_page_held(page);
-	bool valid = page->content == VM_VALID;
+	const struct vm_pool *pool = mapping->frame->pool;
 
-	for (unsigned int changed = tallies ^ page->tallied; changed; changed &= changed - 1) {
-		int tally = __builtin_ctz(changed);
+	return !(mapping->region->flags & VMEM_RESERVE_ALIAS) || pool == &pool->vm->host;
+}
+
+void vm_mapping_settle(struct vmem *vm, struct vm_mapping *mapping)
+{
+	const struct vm_page *page = mapping->page;
+	/* Work that holds no lease may write, so the seat must be the only copy. */
+	bool reached = vm_mapping_current(mapping) && (page->in_place || vm_page_dirty(page));
+
+	keep_listed(&vm->stale, &mapping->as_stale,
+		    mapping->frame && mapping->frame != vm_page_seat(page) &&
+			    vm_mapping_exclusive(mapping));
+	if (!mapping->standing || reached)
+		vm_list_remove(&mapping->as_unreached);
+	else if (!vm_list_linked(&mapping->as_unreached))
+		vm_list_push_back(&vm->standing.unreached, &mapping->as_unreached);
+}
+
+static void settle_mappings(struct vmem *vm, struct vm_page *page)
+{
+	vm_list_for_each(link, &page->mappings)
+		vm_mapping_settle(vm, container_of(link, struct vm_mapping, in_page));
+}
+
+static void retally(struct vmem *vm, struct vm_page *page)
+{
+	unsigned int tallies = vm_page_tallies(page), changed = tallies ^ page->tallied;
+
+	for (unsigned int left = changed; left; left &= left - 1) {
+		int tally = __builtin_ctz(left);
 
 		if (tallies >> tally & 1)
 			vm->tally[tally] += page->size;
@@ -34,33 +66,61 @@ void vm_page_settle(struct vmem *vm, struct vm_page *page)
 			vm->tally[tally] -= page->size;
 	}
 	page->tallied = tallies;
+	if (changed >> VM_EVICTED & 1)
+		atomic_store_explicit(&vm->standing.overflowing, vm->tally[VM_EVICTED] != 0,
+				      memory_order_relaxed);
+}
+
+void vm_page_settle(struct vmem *vm, struct vm_page *page)
+{
+	bool held = vm_page_held(page), valid = page->content == VM_VALID;
+	bool evictable = page->frame && !held;
+
+	retally(vm, page);
 	keep_listed(&vm->hollow, &page->as_hollow, evictable && !(valid && page->written));
 	keep_listed(&vm->host_doubles, &page->as_host_double,
-		    page->host && valid && !page->transfer);
+		    page->host && valid && !page->transfer && !page->grounded);
 	keep_listed(&vm->disk_doubles, &page->as_disk_double,
 		    page->slots && (page->host || valid) && !page->transfer);
+	keep_listed(&vm->standing.misplaced, &page->as_misplaced,
+		    page->tallied >> VM_MISPLACED & 1);
 	vm_level_offer(&vm->device_level, &page->on_device, evictable);
-	vm_level_offer(&vm->host_level, &page->on_host, page->host);
+	vm_level_offer(&vm->host_level, &page->on_host, page->host && !page->grounded);
+	if (page->standers)
+		settle_mappings(vm, page);
+}
+
+void vm_page_reseat(struct vmem *vm, struct vm_page *page)
+{
+	vm_page_settle(vm, page);
+	settle_mappings(vm, page);
+}
+
+void vm_page_conceal(struct vmem *vm, struct vm_page *page)
+{
+	vm_cpu_hide(vm, page);
+	if (!page->in_place)
+		return;
+	page->in_place = false;
+	vm_page_reseat(vm, page);
 }
 
 void vm_page_drop_frame(struct vmem *vm, struct vm_page *page)
 {
-	struct vm_frame *frame = page->frame;
-
-	if (!frame)
+	if (!page->frame)
 		return;
-	frame->owner = NULL;
-	frame->draining = page->mapped == frame && !vm_page_aliased(page);
-	vm_pool_put(&vm->device, frame);
+	page->frame->owner = NULL;
+	vm_frame_put(page->frame);
 	page->frame = NULL;
 	page->content = VM_STALE;
-	vm_page_settle(vm, page);
+	vm_page_reseat(vm, page);
 }
 
 void vm_page_drop_host(struct vmem *vm, struct vm_page *page)
 {
+	vm_page_conceal(vm, page);
 	if (page->host)
-		vm_pool_put(&vm->host, page->host);
+		vm_frame_put(page->host);
 	page->host = NULL;
 	vm_page_settle(vm, page);
 }
@@ -75,6 +135,7 @@ void vm_page_drop_slots(struct vmem *vm, struct vm_page *page)
 
 static void drop_lower_copies(struct vmem *vm, struct vm_page *page)
 {
+	vm_page_conceal(vm, page);
 	if (page->transfer)
 		vm_transfer_abandon(vm, page);
 	vm_page_drop_host(vm, page);
@@ -83,42 +144,136 @@ static void drop_lower_copies(struct vmem *vm, struct vm_page *page)
 
 void vm_page_mark_dirty(struct vmem *vm, struct vm_page *page)
 {
+	if (vm_page_dirty(page))
+		return;
 	page->written = true;
 	page->content = VM_VALID;
 	drop_lower_copies(vm, page);
 }
 
-void vm_page_discard(struct vmem *vm, struct vm_page *page)
+int vm_pages_reserve(struct vmem *vm, size_t count)
 {
-	vm_page_unqueue(vm, page);
+	for (; vm->spare_page_count < count; vm->spare_page_count++) {
+		struct vm_page *page = calloc(1, sizeof(*page));
+
+		if (!page)
+			return vm_fail(ENOMEM, "out of memory");
+		vm_list_push_back(&vm->spare_pages, &page->mappings);
+	}
+	return 0;
+}
+
+void vm_pages_free_spares(struct vmem *vm)
+{
+	vm_list_for_each_safe(link, &vm->spare_pages)
+		free(container_of(link, struct vm_page, mappings));
+	vm_list_init(&vm->spare_pages);
+	vm->spare_page_count = 0;
+}
+
+static struct vm_page *new_page(struct vmem *vm, uint32_t size)
+{
+	struct vm_page *page = container_of(vm->spare_pages.prev, struct vm_page, mappings);
+
+	vm_list_remove(&page->mappings);
+	vm->spare_page_count--;
+	*page = (struct vm_page){ .size = size };
+	vm_list_init(&page->mappings);
+	vm_entry_init(&page->on_device, size, vm->pages_made);
+	vm_entry_init(&page->on_host, size, vm->pages_made++);
+	return page;
+}
+
+static void discard(struct vmem *vm, struct vm_page *page)
+{
 	page->written = false;
-	page->loads = 0;
-	page->last_lease = 0;
-	drop_lower_copies(vm, page);
-	vm_page_drop_frame(vm, page);
 	vm_level_forget(&vm->device_level, &page->on_device);
 	vm_level_forget(&vm->host_level, &page->on_host);
+	drop_lower_copies(vm, page);
+	vm_page_drop_frame(vm, page);
 }
 
-void vm_page_unqueue(struct vmem *vm, struct vm_page *page)
+static void leave_page(struct vmem *vm, struct vm_mapping *mapping)
 {
-	if (page->hinted)
-		vm->hint_bytes -= page->size;
-	page->hinted = false;
-	vm_list_remove(&page->queue);
+	struct vm_page *page = mapping->page;
+	bool last = !vm_page_shared(page);
+
+	vm_mapping_unqueue(vm, mapping);
+	if (last)
+		discard(vm, page);
+	vm_list_remove(&mapping->in_page);
+	if (last) {
+		vm_list_push_back(&vm->spare_pages, &page->mappings);
+		vm->spare_page_count++;
+	}
 }
 
-void vm_page_demand(struct vmem *vm, struct vm_page *page)
+void vm_mapping_rename(struct vmem *vm, struct vm_mapping *mapping, struct vm_page *page,
+		       uint32_t size)
 {
-	if (vm_list_linked(&page->queue) && !page->hinted)
+	if (page && page == mapping->page)
 		return;
-	vm_page_unqueue(vm, page);
-	vm_list_push_back(&vm->demands, &page->queue);
+	if (mapping->page)
+		leave_page(vm, mapping);
+	mapping->page = page ? page : new_page(vm, size);
+	vm_list_push_back(&mapping->page->mappings, &mapping->in_page);
+	vm_mapping_settle(vm, mapping);
+}
+
+void vm_mapping_retire(struct vmem *vm, struct vm_mapping *mapping)
+{
+	vm_mapping_set_kept(vm, mapping, false);
+	vm_mapping_set_standing(vm, mapping, false);
+	vm_cpu_refuse(vm, mapping);
+	leave_page(vm, mapping);
+	vm_list_remove(&mapping->as_stale);
+	vm_fence_set_clear(&vm->fences, &mapping->work);
+	free(mapping->work.fences);
+}
+
+void vm_mapping_set_kept(struct vmem *vm, struct vm_mapping *mapping, bool kept)
+{
+	if (mapping->kept == kept)
+		return;
+	mapping->kept = kept;
+	mapping->page->keepers += kept ? 1 : -1;
+	vm_level_dismiss(&vm->device_level, &mapping->page->on_device);
+	vm_page_settle(vm, mapping->page);
+}
+
+void vm_mapping_set_standing(struct vmem *vm, struct vm_mapping *mapping, bool standing)
+{
+	if (mapping->standing == standing)
+		return;
+	mapping->standing = standing;
+	mapping->page->standers += standing ? 1 : -1;
+	vm_page_reseat(vm, mapping->page);
+}
+
+void vm_mapping_unqueue(struct vmem *vm, struct vm_mapping *mapping)
+{
+	if (mapping->hinted)
+		vm->hint_bytes -= mapping->page->size;
+	mapping->hinted = false;
+	vm_list_remove(&mapping->queue);
+}
+
+void vm_mapping_demand(struct vmem *vm, struct vm_mapping *mapping)
+{
+	if (vm_list_linked(&mapping->queue) && !mapping->hinted)
+		return;
+	vm_mapping_unqueue(vm, mapping);
+	vm_list_push_back(&vm->demands, &mapping->queue);
 }
 
 void vm_page_fail(struct vmem *vm, struct vm_page *page, int err)
 {
-	vm_page_unqueue(vm, page);
+	vm_list_for_each(link, &page->mappings) {
+		struct vm_mapping *mapping = container_of(link, struct vm_mapping, in_page);
+
+		vm_mapping_unqueue(vm, mapping);
+		vm_cpu_refuse(vm, mapping);
+	}
 	vm_list_for_each(link, &vm->loading) {
 		struct vmem_lease *lease = container_of(link, struct vmem_lease, as_loading);
 
@@ -126,5 +281,7 @@ void vm_page_fail(struct vmem *vm, struct vm_page *page, int err)
 			if (lease->claims[i].page == page)
 				vm_error_save(lease->failure, err);
 	}
+	if (page->standers)
+		vm_error_save(&vm->standing.failure, err);
 	pthread_cond_broadcast(&vm->changed);
 }

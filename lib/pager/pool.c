@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/size.h"
+#include "pager/ledger.h"
 #include "pager/mover.h"
 
 #define SPARE_DEVICE_BYTES (8 * MIB)
@@ -19,44 +20,78 @@ static struct vm_frame *first_of(const struct vm_list *list)
 	return vm_list_empty(list) ? NULL : container_of(list->next, struct vm_frame, link);
 }
 
-void vm_pool_init(struct vm_pool *pool)
+void vm_pool_init(struct vmem *vm, struct vm_pool *pool, unsigned int account)
 {
+	pool->vm = vm;
+	pool->expected = VM_NO_TARGET;
+	pool->own_target = VM_NO_TARGET;
+	pool->account = (struct vm_account){ .id = account,
+					     .target = VM_NO_TARGET,
+					     .maximum = VM_NO_TARGET };
 	for (int i = 0; i < VM_FRAME_SIZES; i++)
 		vm_list_init(&pool->free[i]);
 	vm_list_init(&pool->draining);
 	vm_list_init(&pool->doomed);
 }
 
+uint64_t vm_pool_goal(const struct vm_pool *pool)
+{
+	const struct vmem *vm = pool->vm;
+	uint64_t least = vm->tally[pool == &vm->device ? VM_HELD : VM_GROUNDED];
+
+	/* No page can move without a frame in RAM for it, and one for the page that makes way. */
+	if (pool == &vm->host && vm_callers_wait(vm))
+		least += 2 * vm->large_page;
+	return vm_min(pool->limit, vm_max(least, vm_min(pool->account.target, pool->own_target)));
+}
+
+uint64_t vm_pool_capacity(const struct vm_pool *pool)
+{
+	return vm_min(vm_pool_goal(pool), vm_max(pool->expected, pool->used));
+}
+
+static uint64_t allowance(const struct vm_pool *pool)
+{
+	uint64_t most = vm_pool_goal(pool);
+
+	if (pool->shortage.error.code)
+		most = vm_min(most, pool->shortage.ceiling);
+	return pool->account.refused ? vm_min(most, pool->account.charged) : most;
+}
+
 static uint64_t unused(const struct vm_pool *pool)
 {
-	uint64_t limit = pool->shortage.error.code ? pool->shortage.ceiling : pool->limit;
-
-	return limit - vm_min(limit, pool->used);
+	return allowance(pool) - vm_min(allowance(pool), pool->used);
 }
 
 uint64_t vm_pool_room(const struct vm_pool *pool)
 {
-	return unused(pool) + pool->free_bytes[0] + pool->free_bytes[1];
+	uint64_t taken = pool->used - pool->free_bytes[0] - pool->free_bytes[1];
+
+	return allowance(pool) - vm_min(allowance(pool), taken);
 }
 
-static uint64_t *count_of(struct vm_pool *pool, const struct vm_frame *frame)
+static uint64_t *count_of(const struct vm_frame *frame)
 {
-	return frame->draining ? &pool->draining_bytes :
-				 &pool->free_bytes[class_of(frame->memory.size)];
+	return frame->draining ? &frame->pool->draining_bytes :
+				 &frame->pool->free_bytes[class_of(frame->memory.size)];
 }
 
-void vm_pool_put(struct vm_pool *pool, struct vm_frame *frame)
+void vm_frame_put(struct vm_frame *frame)
 {
+	struct vm_pool *pool = frame->pool;
+
+	frame->draining = frame->exclusive_mappings;
 	vm_list_push_back(frame->draining ? &pool->draining :
 					    &pool->free[class_of(frame->memory.size)],
 			  &frame->link);
-	*count_of(pool, frame) += frame->memory.size;
+	*count_of(frame) += frame->memory.size;
 }
 
-void vm_pool_claim(struct vm_pool *pool, struct vm_frame *frame)
+void vm_frame_claim(struct vm_frame *frame)
 {
 	vm_list_remove(&frame->link);
-	*count_of(pool, frame) -= frame->memory.size;
+	*count_of(frame) -= frame->memory.size;
 	frame->draining = false;
 }
 
@@ -96,6 +131,7 @@ static void note_shortage(struct vmem *vm, struct vm_pool *pool, uint32_t size)
 		     pool == &vm->device ? "VMEM_DEVICE_LIMIT" : "VMEM_HOST_LIMIT");
 	vm_error_save(&pool->shortage.error, -ENOMEM);
 	pool->shortage.ceiling = pool->used - size;
+	pool->expected = pool->used - size;
 }
 
 static int create(struct vmem *vm, struct vm_pool *pool, uint32_t size)
@@ -108,7 +144,8 @@ static int create(struct vmem *vm, struct vm_pool *pool, uint32_t size)
 	if (!frame)
 		return vm_fail(ENOMEM, "out of memory");
 	frame->memory.size = size;
-	vm_list_init(&frame->aliases);
+	frame->pool = pool;
+	vm_list_init(&frame->mappings);
 	vm_list_push_back(&pool->doomed, &frame->link);
 	pool->used += size;
 	pthread_mutex_unlock(&vm->lock);
@@ -119,7 +156,7 @@ static int create(struct vmem *vm, struct vm_pool *pool, uint32_t size)
 		pool->peak = vm_max(pool->peak, pool->used);
 	if (!err) {
 		vm_list_remove(&frame->link);
-		vm_pool_put(pool, frame);
+		vm_frame_put(frame);
 		return VM_MOVED;
 	}
 	if (err == -ENOMEM)
@@ -127,6 +164,13 @@ static int create(struct vmem *vm, struct vm_pool *pool, uint32_t size)
 	vm_error_save(&failure, err);
 	destroy_doomed(vm, pool);
 	return err == -ENOMEM ? VM_MOVED : vm_error_raise(&failure);
+}
+
+int vm_pool_extend(struct vmem *vm, struct vm_pool *pool, uint32_t size)
+{
+	if (unused(pool) < size)
+		return VM_FULL;
+	return vm_ledger_cover(vm, pool, pool->used + size) ? create(vm, pool, size) : VM_MOVED;
 }
 
 int vm_frame_idle(struct vmem *vm, const struct vm_frame *frame)
@@ -138,35 +182,38 @@ int vm_frame_idle(struct vmem *vm, const struct vm_frame *frame)
 	return done == 1 ? vm_fence_poll(&vm->fences, frame->drained) : done;
 }
 
-int vm_pool_retire(struct vmem *vm, struct vm_pool *pool, struct vm_frame *frame)
+int vm_frame_retire(struct vmem *vm, struct vm_frame *frame)
 {
+	struct vm_pool *pool = frame->pool;
 	int step = vm_await(vm, vm_frame_idle(vm, frame));
 
 	if (step != VM_DONE)
 		return step;
-	if (!vm_list_empty(&frame->aliases))
-		return vm_unmap(vm, container_of(frame->aliases.next, struct vm_page, as_alias));
-	vm_pool_claim(pool, frame);
+	if (!vm_list_empty(&frame->mappings))
+		return vm_unmap(vm,
+				container_of(frame->mappings.next, struct vm_mapping, in_frame));
+	vm_frame_claim(frame);
 	vm_list_push_back(&pool->doomed, &frame->link);
 	return destroy_doomed(vm, pool);
 }
 
 int vm_pool_take(struct vmem *vm, struct vm_pool *pool, uint32_t size, struct vm_frame **frame)
 {
+	bool room = vm_pool_room(pool) >= size;
+
 	*frame = first_of(&pool->free[class_of(size)]);
-	if (*frame) {
-		vm_pool_claim(pool, *frame);
+	if (*frame && room) {
+		vm_frame_claim(*frame);
 		return VM_DONE;
 	}
 	if (!vm_list_empty(&pool->doomed))
 		return destroy_doomed(vm, pool);
-	if (unused(pool) >= size) {
-		pool->growing[class_of(size)] = true;
-		return create(vm, pool, size);
-	}
-	if (vm_pool_room(pool) < size)
+	if (!room)
 		return VM_FULL;
-	return vm_pool_retire(vm, pool, first_of(&pool->free[!class_of(size)]));
+	if (unused(pool) < size)
+		return vm_frame_retire(vm, first_of(&pool->free[!class_of(size)]));
+	pool->growing[class_of(size)] = true;
+	return vm_pool_extend(vm, pool, size);
 }
 
 int vm_pool_trim(struct vmem *vm, struct vm_pool *pool)
@@ -181,7 +228,7 @@ int vm_pool_trim(struct vmem *vm, struct vm_pool *pool)
 			struct vm_frame *frame = container_of(link, struct vm_frame, link);
 
 			if (vm_frame_idle(vm, frame) == 1)
-				return vm_pool_retire(vm, pool, frame);
+				return vm_frame_retire(vm, frame);
 			if (++looks == TRIM_LOOKS)
 				break;
 		}
@@ -199,7 +246,8 @@ int vm_pool_grow(struct vmem *vm, struct vm_pool *pool)
 		uint32_t size = i ? vm->large_page : VMEM_PAGE_SIZE;
 
 		if (pool->growing[i] && pool->free_bytes[i] + size <= spare &&
-		    unused(pool) >= size && vm_list_empty(&pool->doomed))
+		    unused(pool) >= size && vm_list_empty(&pool->doomed) &&
+		    (!vm->ledger.node.attached || pool->used + size <= pool->account.charged))
 			return create(vm, pool, size);
 	}
 	return VM_DONE;

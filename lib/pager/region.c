@@ -5,8 +5,9 @@
 
 #include "base/size.h"
 #include "pager/mover.h"
+#include "pager/standing.h"
 
-#define RESERVE_FLAGS (VMEM_RESERVE_BULK | VMEM_RESERVE_ALIAS)
+#define RESERVE_FLAGS (VMEM_RESERVE_BULK | VMEM_RESERVE_ALIAS | VMEM_RESERVE_CPU)
 #define LARGEST_REGION (64 * TIB)
 
 /* How many regions start at or below @address. */
@@ -33,55 +34,77 @@ struct vm_region *vm_region_at(const struct vmem *vm, CUdeviceptr address)
 	return region && address - region->base < region->size && !region->closing ? region : NULL;
 }
 
-int vm_region_of(const struct vmem *vm, const char *what, const void *addr, size_t size,
-		 struct vm_region **region)
-{
-	CUdeviceptr address = (uintptr_t)addr;
-
-	*region = vm_region_at(vm, address);
-	if (!*region)
-		return vm_fail(EINVAL, "%s at %p is in no region of this pager", what, addr);
-	if (!size)
-		return vm_fail(EINVAL, "%s at %p is empty", what, addr);
-	if (size > (*region)->base + (*region)->size - address)
-		return vm_fail(EINVAL, "%s of %zu bytes at %p runs past the end of its region",
-			       what, size, addr);
-	return 0;
-}
-
 size_t vm_region_index(const struct vmem *vm, const struct vm_region *region, CUdeviceptr address)
 {
 	uint64_t offset = address - region->base, large = vm_min(offset, region->large_bytes);
 
-	return large / vm->large_page + (offset - large) / VMEM_PAGE_SIZE;
+	return (large >> __builtin_ctz(vm->large_page)) + (offset - large) / VMEM_PAGE_SIZE;
 }
 
-static size_t page_count(const struct vmem *vm, const struct vm_region *region)
-{
-	return vm_region_index(vm, region, region->base + region->size);
-}
-
-int vm_region_page(struct vmem *vm, struct vm_region *region, size_t index, struct vm_page **page)
+CUdeviceptr vm_region_address(const struct vmem *vm, const struct vm_region *region, size_t index)
 {
 	size_t large = vm_min(index, region->large_bytes / vm->large_page);
-	struct vm_page *made = region->pages[index];
 
-	*page = made;
+	return region->base + large * vm->large_page + (index - large) * VMEM_PAGE_SIZE;
+}
+
+static struct vm_range whole(const struct vmem *vm, struct vm_region *region)
+{
+	return (struct vm_range){ region, 0,
+				  vm_region_index(vm, region, region->base + region->size) };
+}
+
+int vm_range_of(const struct vmem *vm, const char *what, const void *addr, size_t size,
+		struct vm_range *range)
+{
+	CUdeviceptr address = (uintptr_t)addr;
+	struct vm_region *region = vm_region_at(vm, address);
+
+	if (!region)
+		return vm_fail(EINVAL, "%s at %p is in no region of this pager", what, addr);
+	if (!size)
+		return vm_fail(EINVAL, "%s at %p is empty", what, addr);
+	if (size > region->base + region->size - address)
+		return vm_fail(EINVAL, "%s of %zu bytes at %p runs past the end of its region",
+			       what, size, addr);
+	*range = (struct vm_range){ region, vm_region_index(vm, region, address),
+				    vm_region_index(vm, region, address + size - 1) + 1 };
+	return 0;
+}
+
+void vm_range_narrow(const struct vmem *vm, struct vm_range *range, const void *addr, size_t size)
+{
+	if (vm_region_address(vm, range->region, range->end) > (uintptr_t)addr + size)
+		range->end--;
+	if (vm_region_address(vm, range->region, range->first) < (uintptr_t)addr)
+		range->first++;
+}
+
+int vm_region_mapping(struct vmem *vm, struct vm_region *region, size_t index,
+		      struct vm_mapping **mapping)
+{
+	struct vm_mapping *made = region->mappings[index];
+
+	*mapping = made;
 	if (made)
 		return 0;
-	made = calloc(1, sizeof(*made));
+	made = vm_pages_reserve(vm, 1) ? NULL : calloc(1, sizeof(*made));
 	if (!made)
 		return vm_fail(ENOMEM, "out of memory");
 	made->region = region;
-	made->address = region->base + large * vm->large_page + (index - large) * VMEM_PAGE_SIZE;
-	made->size = made->address < region->base + region->large_bytes ? vm->large_page :
-									  VMEM_PAGE_SIZE;
-	vm_entry_init(&made->on_device, made->size, vm->pages_made);
-	vm_entry_init(&made->on_host, made->size, vm->pages_made++);
+	made->address = vm_region_address(vm, region, index);
+	vm_mapping_rename(vm, made, NULL, vm_region_address(vm, region, index + 1) - made->address);
 	vm_list_push_back(&region->made, &made->in_region);
-	region->pages[index] = made;
-	*page = made;
+	region->mappings[index] = made;
+	*mapping = made;
 	return 0;
+}
+
+struct vm_mapping *vm_mapping_at(const struct vmem *vm, CUdeviceptr address)
+{
+	struct vm_region *region = vm_region_at(vm, address);
+
+	return region ? region->mappings[vm_region_index(vm, region, address)] : NULL;
 }
 
 static void insert_region(struct vmem *vm, struct vm_region *region)
@@ -96,7 +119,13 @@ static void insert_region(struct vmem *vm, struct vm_region *region)
 /* The table keeps room for regions that are leaving, since they may have to come back. */
 static int add_region(struct vmem *vm, struct vm_region *region)
 {
-	size_t count = vm->region_count;
+	size_t count = vm->region_count,
+	       before = regions_through(vm, region->base + region->size - 1);
+	const struct vm_region *below = before ? vm->regions[before - 1] : NULL;
+
+	if (below && below->base + below->size > region->base)
+		return vm_fail(EINVAL, "the addresses at %#llx are in a region already",
+			       region->base);
 
 	vm_list_for_each(link, &vm->leaving)
 		count++;
@@ -121,12 +150,17 @@ static void remove_region(struct vmem *vm, const struct vm_region *region)
 		(vm->region_count-- - after) * sizeof(void *));
 }
 
-void vm_region_free(struct vm_region *region)
+void vm_region_free(struct vmem *vm, struct vm_region *region)
 {
 	vm_list_remove(&region->link);
-	vm_list_for_each_safe(link, &region->made)
-		free(container_of(link, struct vm_page, in_region));
-	free(region->pages);
+	vm_list_for_each_safe(link, &region->made) {
+		struct vm_mapping *mapping = container_of(link, struct vm_mapping, in_region);
+
+		vm_mapping_retire(vm, mapping);
+		free(mapping);
+	}
+	free(region->access);
+	free(region->mappings);
 	free(region);
 }
 
@@ -149,10 +183,12 @@ static int reserve_addresses(struct vmem *vm, struct vm_region *region)
 
 static int free_addresses(struct vmem *vm, const struct vm_region *region)
 {
-	int err = vm_gpu_enter(&vm->gpu);
+	int err = region->adopted ? 0 : vm_gpu_enter(&vm->gpu);
 
-	if (err)
+	if (err || region->adopted)
 		return err;
+	if (region->flags & VMEM_RESERVE_CPU)
+		vm_node_uncover(region->base, region->size);
 	err = VM_CU(vm->gpu.cu, MemAddressFree, region->base, region->size);
 	vm_gpu_leave(&vm->gpu);
 	return err;
@@ -160,12 +196,16 @@ static int free_addresses(struct vmem *vm, const struct vm_region *region)
 
 static int open_region(struct vmem *vm, struct vm_region *region)
 {
-	int err = reserve_addresses(vm, region);
+	int err = region->adopted ? 0 : reserve_addresses(vm, region);
 
 	if (err)
 		return err;
-	region->pages = calloc(page_count(vm, region), sizeof(void *));
-	err = region->pages ? vm_enter(vm) : vm_fail(ENOMEM, "out of memory");
+	if (region->flags & VMEM_RESERVE_CPU)
+		err = vm_node_cover(&vm->ledger.node, region->base, region->size);
+	if (!err)
+		region->mappings = calloc(whole(vm, region).end, sizeof(void *));
+	if (!err)
+		err = region->mappings ? vm_enter(vm) : vm_fail(ENOMEM, "out of memory");
 	if (!err) {
 		err = add_region(vm, region);
 		vm_leave(vm);
@@ -175,23 +215,38 @@ static int open_region(struct vmem *vm, struct vm_region *region)
 	return err;
 }
 
-int vmem_reserve(struct vmem *vm, size_t size, unsigned int flags, void **addr)
+static int check_request(struct vmem *vm, size_t size, unsigned int flags)
 {
-	struct vm_region *region;
 	int err = vm_pager_usable(vm);
 
 	if (err)
 		return err;
-	if (!addr)
-		return vm_fail(EINVAL, "vmem_reserve: addr is null");
 	if (flags & ~RESERVE_FLAGS)
 		return vm_fail(EINVAL, "vmem_reserve: unknown flags %#x", flags & ~RESERVE_FLAGS);
 	if (!size || size > LARGEST_REGION)
 		return vm_fail(EINVAL, "vmem_reserve: a region's size must be from 1 byte to %s",
 			       VM_SIZE(LARGEST_REGION));
+	if (flags & VMEM_RESERVE_CPU && !vm->ledger.node.attached)
+		return vm_fail(ENOTSUP, "a CPU region needs the vmem kernel module: load vmem.ko, "
+					"and let this user open " VMEM_DEVICE_PATH);
+	if (flags & VMEM_RESERVE_CPU && !vm->limits.host)
+		return vm_fail(ENOTSUP, "a CPU region needs RAM: raise VMEM_HOST_LIMIT");
+	return 0;
+}
+
+/* *@addr is where to adopt, or null to reserve. */
+static int make_region(struct vmem *vm, size_t size, unsigned int flags, void **addr)
+{
+	struct vm_region *region;
+	int err = check_request(vm, size, flags);
+
+	if (err)
+		return err;
 	region = calloc(1, sizeof(*region));
 	if (!region)
 		return vm_fail(ENOMEM, "out of memory");
+	region->base = (uintptr_t)*addr;
+	region->adopted = *addr;
 	region->size = vm_round_up(size, VMEM_PAGE_SIZE);
 	region->flags = flags;
 	if (flags & VMEM_RESERVE_BULK)
@@ -199,20 +254,44 @@ int vmem_reserve(struct vmem *vm, size_t size, unsigned int flags, void **addr)
 	vm_list_init(&region->made);
 	err = open_region(vm, region);
 	if (err)
-		vm_region_free(region);
+		vm_region_free(vm, region);
 	else
 		*addr = (void *)region->base;
 	return err;
 }
 
-/* The steps that can fail come first, and lose nothing: a page need not map its frame. */
+int vmem_reserve(struct vmem *vm, size_t size, unsigned int flags, void **addr)
+{
+	void *base = NULL;
+	int err = addr ? make_region(vm, size, flags, &base) :
+			 vm_fail(EINVAL, "vmem_reserve: addr is null");
+
+	if (!err)
+		*addr = base;
+	return err;
+}
+
+int vm_adopt(struct vmem *vm, void *addr, size_t size, unsigned int flags)
+{
+	if (!addr || ((uintptr_t)addr | size) % VMEM_PAGE_SIZE || flags & VMEM_RESERVE_CPU)
+		return vm_fail(EINVAL, "only whole pages of the GPU's addresses can be adopted");
+	return make_region(vm, size, flags, &addr);
+}
+
+/* The steps that can fail come first, and lose nothing: a page need not be mapped. */
 static int close_region(struct vmem *vm, struct vm_region *region)
 {
+	struct vm_range range = whole(vm, region);
 	int err;
 
-	vm_list_for_each(link, &region->made)
-		vm_page_unqueue(vm, container_of(link, struct vm_page, in_region));
-	err = vm_order(vm, VM_ORDER_UNMAP, region, 0, page_count(vm, region));
+	vm_list_for_each(link, &region->made) {
+		struct vm_mapping *mapping = container_of(link, struct vm_mapping, in_region);
+
+		vm_mapping_unqueue(vm, mapping);
+		vm_mapping_set_standing(vm, mapping, false);
+		vm_cpu_refuse(vm, mapping);
+	}
+	err = vm_order(vm, VM_ORDER_UNMAP, &range);
 	if (err)
 		return err;
 	/* The driver may hand the addresses to a new region before this thread has the lock back.
@@ -221,14 +300,15 @@ static int close_region(struct vmem *vm, struct vm_region *region)
 	vm_list_push_back(&vm->leaving, &region->link);
 	pthread_mutex_unlock(&vm->lock);
 	err = free_addresses(vm, region);
+	if (err && region->flags & VMEM_RESERVE_CPU)
+		vm_node_cover(&vm->ledger.node, region->base, region->size);
 	pthread_mutex_lock(&vm->lock);
 	if (err) {
 		vm_list_remove(&region->link);
 		insert_region(vm, region);
 		return err;
 	}
-	/* The mover frees the pages, since it may be looking at any of them. */
-	vm_order(vm, VM_ORDER_FREE, region, 0, 0);
+	vm_order(vm, VM_ORDER_FREE, &range);
 	return 0;
 }
 

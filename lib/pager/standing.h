@@ -10,6 +10,7 @@
 #ifndef VM_PAGER_STANDING_H
 #define VM_PAGER_STANDING_H
 
+#include <stdbool.h>
 #include <vmem/vmem.h>
 
 #include "driver/abi.h"
@@ -70,7 +71,7 @@ int vm_freeze(struct vmem *vm);
 /* Brings @spans to the device, from the first on, and displaces other pages for them. */
 int vm_bring(struct vmem *vm, const struct vmem_span *spans, size_t count);
 
-/* Brings the misplaced pages to the device. */
+/* Brings the misplaced pages to the device, and any others that it has room for. */
 int vm_rebalance(struct vmem *vm);
 
 /* Gives all GPU memory back to the driver: pages go to RAM, and past its limit to the disk. */

@@ -17,6 +17,7 @@ void vm_stats_read(const struct vmem *vm, struct vmem_stats *stats)
 		.spill_file = mode.file,
 		.spill_dir = vm->limits.spill_dir,
 		.host_memory = vm->host.source.kind == VM_MEMORY_NUMA ? "numa" : "plain",
+		.module = vm->ledger.node.attached ? "on" : "off",
 		.limit_bytes = { vm->limits.device, vm->limits.host, vm->limits.disk },
 		.used_bytes = { vm->device.used, vm->host.used, vm->disk.used },
 		.peak_bytes = { vm_max(vm->device.peak, vm->device.used),

@@ -81,7 +81,7 @@ static void finish(struct vmem *vm, struct vm_transfer *transfer)
 	else if (transfer->write)
 		page->slots = transfer->slots;
 	if (!page || (failed && !transfer->write))
-		vm_pool_put(&vm->host, transfer->frame);
+		vm_frame_put(transfer->frame);
 	else if (!transfer->write)
 		page->host = transfer->frame;
 	if (failed && transfer->write)
@@ -114,12 +114,22 @@ static void part_done(struct vm_spill_request *request, int result)
 	pthread_mutex_unlock(&vm->lock);
 }
 
+/* A write needs the frame's bytes to be final; a read needs the frame to itself. */
+static int frame_ready(struct vmem *vm, const struct vm_transfer *transfer)
+{
+	const struct vm_frame *frame = transfer->frame;
+	int done;
+
+	if (!transfer->write)
+		return vm_frame_idle(vm, frame);
+	done = vm_fence_set_poll(&vm->fences, &frame->uses);
+	return done == 1 ? vm_fence_poll(&vm->fences, frame->filled) : done;
+}
+
 static void submit_when_idle(struct vmem *vm, struct vm_transfer *transfer)
 {
 	struct vm_frame *frame = transfer->frame;
-	/* A write needs the frame's bytes; a read needs it to itself. */
-	int step = vm_await(vm, transfer->write ? vm_fence_poll(&vm->fences, frame->filled) :
-						  vm_frame_idle(vm, frame));
+	int step = vm_await(vm, frame_ready(vm, transfer));
 
 	if (step < 0) {
 		vm_error_save(&transfer->failure, step);
@@ -177,6 +187,7 @@ int vm_transfer_write(struct vmem *vm, struct vm_page *page)
 
 	if (step)
 		return step;
+	vm_page_conceal(vm, page);
 	step = start(vm, page, page->host, slots);
 	if (step < 0)
 		vm_slots_free(vm, slots, page->size);
@@ -188,7 +199,7 @@ int vm_transfer_read(struct vmem *vm, struct vm_page *page, struct vm_frame *hos
 	int step = start(vm, page, host, page->slots);
 
 	if (step < 0)
-		vm_pool_put(&vm->host, host);
+		vm_frame_put(host);
 	return step;
 }
 

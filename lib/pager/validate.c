@@ -19,20 +19,23 @@ struct census {
 	uint64_t hinted;
 	uint64_t pins;
 	uint64_t mappings;
-	uint64_t aliases;
+	uint64_t frame_mappings;
 };
 
 static int check_frame(const struct vm_frame *frame, struct census *census)
 {
-	vm_list_for_each(link, &frame->aliases) {
-		const struct vm_page *page = container_of(link, struct vm_page, as_alias);
+	uint32_t exclusive = 0;
 
-		REQUIRE(page->mapped == frame && page->size == frame->memory.size);
-		/* Invariant 2: no other page gets a frame that an unaliased address still maps. */
-		REQUIRE(vm_page_aliased(page) || frame->owner == page || frame->draining);
-		census->aliases++;
+	vm_list_for_each(link, &frame->mappings) {
+		const struct vm_mapping *mapping = container_of(link, struct vm_mapping, in_frame);
+
+		REQUIRE(mapping->frame == frame && mapping->page->size == frame->memory.size);
+		exclusive += vm_mapping_exclusive(mapping);
+		census->frame_mappings++;
 	}
-	REQUIRE(!frame->draining || !vm_page_aliased(vm_frame_leaver(frame)));
+	REQUIRE(exclusive == frame->exclusive_mappings);
+	/* Invariant 2: no page is offered a frame that an unaliased address still maps. */
+	REQUIRE(frame->draining == (exclusive && vm_list_linked(&frame->link)));
 	REQUIRE(frame->uses.count <= frame->uses.room);
 	return 0;
 }
@@ -40,50 +43,83 @@ static int check_frame(const struct vm_frame *frame, struct census *census)
 static int check_copies(const struct vm_page *page, struct census *census)
 {
 	const struct vm_frame *frame = page->frame, *host = page->host;
+	int err = 0;
 
 	/* Invariant 1. */
 	REQUIRE(!page->written || page->content == VM_VALID || host || page->slots);
 	REQUIRE(page->written || (!host && !page->slots && !page->transfer));
 	REQUIRE(frame || page->content == VM_STALE);
-	REQUIRE(!page->kept || page->content == VM_VALID);
+	REQUIRE(!page->keepers || frame);
 	REQUIRE(!page->transfer || !host != !page->slots);
-	REQUIRE(!host || (host->memory.size == page->size && !vm_list_linked(&host->link)));
-	census->host += host ? page->size : 0;
+	REQUIRE(!page->exposed || host);
+	REQUIRE((!page->in_place && page->exposed != VM_CPU_WRITE) ||
+		(host && page->content == VM_STALE && !page->slots && !page->transfer));
 	census->disk += page->slots ? page->size : 0;
-	if (!frame)
-		return 0;
+	if (host) {
+		REQUIRE(host->memory.size == page->size && !vm_list_linked(&host->link));
+		census->host += page->size;
+		err = check_frame(host, census);
+	}
+	if (err || !frame)
+		return err;
 	REQUIRE(frame->owner == page && frame->memory.size == page->size);
-	REQUIRE(!vm_list_linked(&frame->link) && !frame->draining);
+	REQUIRE(!vm_list_linked(&frame->link));
 	census->device += page->size;
 	return check_frame(frame, census);
 }
 
 static int check_page(const struct vm_page *page, struct census *census)
 {
+	uint32_t pins = 0, keepers = 0, standers = 0;
+
+	vm_list_for_each(link, &page->mappings) {
+		const struct vm_mapping *mapping = container_of(link, struct vm_mapping, in_page);
+
+		REQUIRE(mapping->page == page);
+		pins += mapping->pins;
+		keepers += mapping->kept;
+		standers += mapping->standing;
+	}
+	REQUIRE(pins == page->pins && keepers == page->keepers && standers == page->standers);
 	REQUIRE(page->tallied == vm_page_tallies(page));
-	REQUIRE(page->fetchers <= page->pins);
+	REQUIRE(page->fetchers <= page->pins && (page->pins || !page->grounded));
 	REQUIRE(vm_list_linked(&page->on_device.order) == (page->frame && !vm_page_held(page)));
-	REQUIRE(vm_list_linked(&page->on_host.order) == !!page->host);
-	REQUIRE(vm_list_linked(&page->queue) ? page->hinted || page->pins : !page->hinted);
-	REQUIRE(vm_list_linked(&page->as_alias) == !!page->mapped);
+	REQUIRE(vm_list_linked(&page->on_host.order) == (page->host && !page->grounded));
 	for (int i = 0; i < VM_TALLIES; i++)
 		census->tally[i] += page->tallied >> i & 1 ? page->size : 0;
 	census->fixed_on_device += page->on_device.fixed ? page->size : 0;
 	census->fixed_on_host += page->on_host.fixed ? page->size : 0;
-	census->hinted += page->hinted ? page->size : 0;
 	census->pins += page->pins;
-	census->mappings += !!page->mapped;
 	return check_copies(page, census);
 }
 
-static int check_region(const struct vm_region *region, struct census *census)
+static int check_mapping(const struct vmem *vm, const struct vm_mapping *mapping,
+			 struct census *census)
+{
+	const struct vm_page *page = mapping->page;
+	bool astray = mapping->frame && mapping->frame != vm_page_seat(page);
+
+	REQUIRE(vm_list_linked(&mapping->queue) ? mapping->hinted || mapping->pins :
+						  !mapping->hinted);
+	REQUIRE(vm_list_linked(&mapping->in_frame) == !!mapping->frame);
+	REQUIRE(vm_list_linked(&mapping->as_stale) == (astray && vm_mapping_exclusive(mapping)));
+	/* Only an address that is still being made to stand may be out of a frozen GPU's reach. */
+	REQUIRE(!vm->standing.frozen || !vm_list_linked(&mapping->as_unreached) ||
+		mapping->region->users);
+	census->hinted += mapping->hinted ? page->size : 0;
+	census->mappings += !!mapping->frame;
+	return mapping == vm_page_first_mapping(page) ? check_page(page, census) : 0;
+}
+
+static int check_region(const struct vmem *vm, const struct vm_region *region,
+			struct census *census)
 {
 	vm_list_for_each(link, &region->made) {
-		const struct vm_page *page = container_of(link, struct vm_page, in_region);
+		const struct vm_mapping *mapping = container_of(link, struct vm_mapping, in_region);
 
-		if (check_page(page, census))
+		if (check_mapping(vm, mapping, census))
 			return vm_fail(EIO, "%s for the page at %#llx", vm_error_text(),
-				       page->address);
+				       mapping->address);
 	}
 	return 0;
 }
@@ -133,9 +169,10 @@ static int check_leases(const struct vmem *vm, const struct census *census)
 		for (size_t i = 0; i < lease->count && !vm_list_linked(&lease->as_loading); i++) {
 			const struct vm_page *page = lease->claims[i].page;
 
-			REQUIRE(page->pins && page->content == VM_VALID);
-			REQUIRE(page->mapped == page->frame && page->accessible);
-			REQUIRE(!lease->claims[i].write || vm_page_dirty(page));
+			REQUIRE(page->pins && !page->exposed &&
+				vm_mapping_current(lease->claims[i].mapping));
+			REQUIRE(page->grounded ? page->in_place : page->content == VM_VALID);
+			REQUIRE(!lease->claims[i].write || page->in_place || vm_page_dirty(page));
 		}
 	}
 	REQUIRE(claims == census->pins);
@@ -147,7 +184,8 @@ static int check_sums(const struct vmem *vm, const struct census *census)
 	for (int i = 0; i < VM_TALLIES; i++)
 		REQUIRE(census->tally[i] == vm->tally[i]);
 	REQUIRE(census->disk == vm->disk.used);
-	REQUIRE(census->mappings == census->aliases);
+	REQUIRE(census->mappings == census->frame_mappings || !vm_list_empty(&vm->disk.running) ||
+		!vm_list_empty(&vm->disk.queued));
 	REQUIRE(census->hinted == vm->hint_bytes);
 	REQUIRE(census->fixed_on_device == vm->device_level.fixed_bytes);
 	REQUIRE(census->fixed_on_host == vm->host_level.fixed_bytes);
@@ -156,6 +194,9 @@ static int check_sums(const struct vmem *vm, const struct census *census)
 	REQUIRE(vm->host.used <= vm->limits.host && vm->host.peak <= vm->limits.host);
 	REQUIRE(vm->disk.used <= vm->disk.peak && vm->disk.peak <= vm->limits.disk);
 	REQUIRE(vm->tally[VM_HELD] <= vm->limits.device);
+	REQUIRE(!vm->ledger.node.attached ||
+		(vm_max(vm->device.used, vm->tally[VM_HELD]) <= vm->device.account.charged &&
+		 vm->host.used <= vm->host.account.charged));
 	REQUIRE(vm->tally[VM_PROMISED] <= vm->capacity);
 	return 0;
 }
@@ -168,11 +209,11 @@ int vm_validate(struct vmem *vm)
 	for (size_t i = 0; i < vm->region_count && !err; i++) {
 		REQUIRE(!i || vm->regions[i - 1]->base + vm->regions[i - 1]->size <=
 				      vm->regions[i]->base);
-		err = check_region(vm->regions[i], &census);
+		err = check_region(vm, vm->regions[i], &census);
 	}
 	vm_list_for_each(link, &vm->leaving)
 		if (!err)
-			err = check_region(container_of(link, struct vm_region, link), &census);
+			err = check_region(vm, container_of(link, struct vm_region, link), &census);
 	vm_transfers_count(vm, &census.host, &census.disk);
 	if (vm->mover.in_hand)
 		census.host += vm->mover.in_hand->memory.size;

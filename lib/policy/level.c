@@ -27,6 +27,12 @@ void vm_level_init(struct vm_level *level, uint64_t least_ring, bool ring_follow
 	level->ring_follows_leases = ring_follows_leases;
 }
 
+void vm_level_abolish_ring(struct vm_level *level)
+{
+	level->ring = 0;
+	level->ring_follows_leases = false;
+}
+
 static struct vm_entry *entry_at(const struct vm_list *head, const struct vm_list *link)
 {
 	return link == head ? NULL : container_of(link, struct vm_entry, order);

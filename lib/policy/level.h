@@ -69,6 +69,9 @@ void vm_entry_init(struct vm_entry *entry, uint32_t size, uint64_t ordinal);
 
 void vm_level_init(struct vm_level *level, uint64_t least_ring, bool ring_follows_leases);
 
+/* For a tier whose other pages are used where they are, and never streamed through it. */
+void vm_level_abolish_ring(struct vm_level *level);
+
 /* Starts a lease; vm_level_use() then names each of its pages. */
 void vm_level_begin(struct vm_level *level, const struct vm_moment *now);
 void vm_level_use(struct vm_level *level, struct vm_entry *entry);

@@ -29,10 +29,6 @@ enum {
 #define CU_DEVICE_INVALID ((CUdevice)-2)
 
 typedef struct {
-	char bytes[16];
-} CUuuid;
-
-typedef struct {
 	char reserved[64];
 } CUipcMemHandle;
 

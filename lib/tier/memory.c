@@ -25,13 +25,6 @@ static CUmemAccessDesc access_from(CUmemLocationType type, int id)
 				  .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
 }
 
-int vm_memory_allow(const struct vm_gpu *gpu, CUdeviceptr address, size_t size)
-{
-	CUmemAccessDesc access = access_from(CU_MEM_LOCATION_TYPE_DEVICE, gpu->device);
-
-	return VM_CU(gpu->cu, MemSetAccess, address, size, &access, 1);
-}
-
 static struct vm_arena *arena_for(struct vm_source *source, uint32_t size)
 {
 	return &source->arenas[size != VMEM_PAGE_SIZE];

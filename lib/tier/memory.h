@@ -53,7 +53,4 @@ void vm_source_close(struct vm_source *source);
 int vm_memory_create(struct vm_source *source, uint32_t size, struct vm_memory *memory);
 int vm_memory_destroy(struct vm_source *source, struct vm_memory *memory);
 
-/* Lets the GPU read and write a mapped range. */
-int vm_memory_allow(const struct vm_gpu *gpu, CUdeviceptr address, size_t size);
-
 #endif

@@ -50,6 +50,12 @@ enum vmem_reserve_flags {
 	 * would otherwise fault.
 	 */
 	VMEM_RESERVE_ALIAS = 1 << 1,
+	/*
+	 * The CPU can use the region too, at the same address, with no lease; a touch of a leased
+	 * page waits for the lease's end. Needs the kernel module, else -ENOTSUP. Arguments of the
+	 * library's own calls must not lie in such a region.
+	 */
+	VMEM_RESERVE_CPU = 1 << 2,
 };
 
 enum vmem_access {
@@ -103,6 +109,7 @@ struct vmem_stats {
 	const char *spill_file;  /* "tmpfile", "unlinked" or "none" */
 	const char *spill_dir;   /* empty with no disk tier */
 	const char *host_memory; /* "numa", or "plain" where NUMA placement is not to be had */
+	const char *module; /* "on" if the kernel module keeps this pager's account, else "off" */
 	struct vmem_tier_bytes limit_bytes;
 	struct vmem_tier_bytes used_bytes; /* frames and slots that exist, pooled frames included */
 	struct vmem_tier_bytes peak_bytes;

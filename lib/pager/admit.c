@@ -1,0 +1,316 @@
+// SPDX-License-Identifier: MIT
+/* Whether a lease may pin its pages now, must wait, or never can. */
+#include "base/size.h"
+#include "base/thread.h"
+#include "pager/claim.h"
+#include "pager/ledger.h"
+#include "pager/mover.h"
+
+/* How long a lease stands back for a larger one or a fault. Bounded: they may be waiting for it. */
+#define COURTESY_NS 100000000
+#define FAULT_GRACE_NS 1000000 /* for the thread that faulted to repeat its access */
+
+/* A caller whose lease does not fit beside the others. */
+struct entrant {
+	struct vm_list link;
+	pthread_t thread;
+	uint64_t stuck_since; /* by vmem.unpinnings: it has tried since the last one, if equal */
+	struct vm_petition petition;
+};
+
+/* What a lease would add to the pager's sums, in bytes. */
+struct needs {
+	uint64_t unkept;
+	uint64_t unheld;
+	uint64_t unpromised;
+	uint64_t unfetched;
+	uint64_t grounded;
+};
+
+/* Each page is counted once, whatever the number of its addresses. */
+static bool first_sight(struct vmem *vm, struct vm_page *page)
+{
+	bool first = page->seen_by != vm->gatherings;
+
+	page->seen_by = vm->gatherings;
+	return first;
+}
+
+/* The RAM that leases may hold, which leaves frames for pages on their way through. */
+static uint64_t ground_room(const struct vmem *vm)
+{
+	uint64_t taken = vm->tally[VM_GROUNDED] + 2 * vm->large_page;
+
+	return vm_pool_capacity(&vm->host) - vm_min(taken, vm_pool_capacity(&vm->host));
+}
+
+/* The device's bytes that a lease could have for pages that are not there yet. */
+static uint64_t device_room(const struct vmem *vm, const struct vmem_lease *lease)
+{
+	uint64_t taken = vm->tally[VM_HELD];
+
+	for (size_t i = 0; i < lease->count; i++) {
+		const struct vm_page *page = lease->claims[i].mapping->page;
+
+		taken += page->frame && !vm_page_held(page) ? page->size : 0;
+	}
+	return vm_pool_capacity(&vm->device) - vm_min(taken, vm_pool_capacity(&vm->device));
+}
+
+static struct needs needs_of(struct vmem *vm, struct vmem_lease *lease)
+{
+	uint64_t room = lease->anywhere ? device_room(vm, lease) : 0;
+	struct needs needs = { 0 };
+
+	vm->gatherings++;
+	for (size_t i = 0; i < lease->count; i++) {
+		struct vm_claim *claim = &lease->claims[i];
+		struct vm_page *page = claim->mapping->page;
+		bool held = vm_page_held(page);
+
+		claim->page = page;
+		claim->ground = false;
+		if (!first_sight(vm, page) || page->grounded)
+			continue;
+		if (!(page->tallied >> VM_PROMISED & 1))
+			needs.unpromised += page->size;
+		if (lease->anywhere && !held && !page->frame) {
+			claim->ground =
+				page->size > room && needs.grounded + page->size <= ground_room(vm);
+			room -= claim->ground ? 0 : vm_min(room, page->size);
+		}
+		if (claim->ground) {
+			needs.grounded += page->size;
+			continue;
+		}
+		needs.unkept += page->keepers ? 0 : page->size;
+		needs.unheld += held ? 0 : page->size;
+		if (!claim->fetch && vm_page_evicted(page))
+			needs.unfetched += page->size;
+	}
+	return needs;
+}
+
+static uint64_t count_unkept(struct vmem *vm, const struct vmem_lease *lease)
+{
+	uint64_t bytes = 0;
+
+	for (size_t i = 0; i < lease->count; i++) {
+		const struct vm_claim *claim = &lease->claims[i];
+
+		if (first_sight(vm, claim->page) && !claim->page->keepers &&
+		    !claim->page->grounded && !claim->ground)
+			bytes += claim->page->size;
+	}
+	return bytes;
+}
+
+static bool is_stuck(const struct vmem *vm, pthread_t thread)
+{
+	vm_list_for_each(link, &vm->entrants) {
+		const struct entrant *entrant = container_of(link, struct entrant, link);
+
+		if (pthread_equal(entrant->thread, thread))
+			return entrant->stuck_since == vm->unpinnings;
+	}
+	return false;
+}
+
+static bool holds_a_lease(const struct vmem *vm)
+{
+	vm_list_for_each(link, &vm->leases)
+		if (pthread_equal(container_of(link, struct vmem_lease, link)->thread,
+				  pthread_self()))
+			return true;
+	return false;
+}
+
+/* Fails if the lease would not fit even when all who can release have done so. */
+static int check_deadlock(struct vmem *vm, const struct vmem_lease *lease)
+{
+	uint64_t bytes;
+
+	if (!holds_a_lease(vm))
+		return 0;
+	vm->gatherings++;
+	bytes = vm->tally[VM_KEPT] + count_unkept(vm, lease);
+	vm_list_for_each(link, &vm->leases) {
+		const struct vmem_lease *other = container_of(link, struct vmem_lease, link);
+
+		if (is_stuck(vm, other->thread))
+			bytes += count_unkept(vm, other);
+	}
+	if (bytes <= vm->limits.device)
+		return 0;
+	return vm_fail(EDEADLK,
+		       "this lease, and those held by this thread or by others that wait, need %s "
+		       "of a device limit of %s: release one first, or raise VMEM_DEVICE_LIMIT",
+		       VM_SIZE(bytes), VM_SIZE(vm->limits.device));
+}
+
+/* 0 if the lease can be pinned now, 1 if it must wait, or why it never can. */
+static int judge(struct vmem *vm, const struct vmem_lease *lease, const struct needs *needs,
+		 struct vm_petition *petition)
+{
+	int err;
+
+	if (vm->broken.code)
+		return vm_error_raise(&vm->broken);
+	petition->alone = vm->tally[VM_KEPT] + needs->unkept;
+	petition->total = vm->tally[VM_HELD] + needs->unheld;
+	if (petition->alone > vm->limits.device)
+		return vm_too_big(vm, needs->unkept);
+	if (needs->unpromised > vm->capacity - vm->tally[VM_PROMISED])
+		return vm_fail(
+			ENOSPC,
+			"the tiers are full: their limits allow %s, they hold %s, and this needs "
+			"%s more; discard pages, or raise VMEM_HOST_LIMIT or VMEM_DISK_LIMIT",
+			VM_SIZE(vm->capacity), VM_SIZE(vm->tally[VM_PROMISED]),
+			VM_SIZE(needs->unpromised));
+	/* Old copies that are about to be overwritten have the room for the moment. */
+	if (needs->unpromised &&
+	    vm->tally[VM_PROMISED] + vm->unfetched_bytes + needs->unpromised > vm->capacity)
+		return 1;
+	if (petition->total <= vm->limits.device) {
+		petition->may_yield = vm->ledger.node.attached && !holds_a_lease(vm);
+		return vm_ledger_admit(vm, petition);
+	}
+	err = check_deadlock(vm, lease);
+	return err ? err : 1;
+}
+
+static bool faults_wait_for(const struct vmem *vm, const struct vmem_lease *lease)
+{
+	for (size_t i = 0; i < lease->count && !vm_list_empty(&vm->touched); i++)
+		if (lease->claims[i].mapping->touch >= VM_CPU_READ)
+			return true;
+	return false;
+}
+
+/* Lets those go first whom a stream of leases like this one would keep out for ever. */
+static void be_courteous(struct vmem *vm, struct vmem_lease *lease, bool *waited)
+{
+	bool faults = faults_wait_for(vm, lease);
+	uint64_t deadline, now;
+
+	if ((!faults && (vm_list_empty(&vm->entrants) || !needs_of(vm, lease).unheld)) ||
+	    holds_a_lease(vm))
+		return;
+	*waited = true;
+	deadline = vm_now_ns() + COURTESY_NS;
+	while ((faults ? faults_wait_for(vm, lease) : !vm_list_empty(&vm->entrants)) &&
+	       (now = vm_now_ns()) < deadline)
+		vm_cond_wait_ns(&vm->changed, &vm->lock, deadline - now);
+	deadline = vm_now_ns() + FAULT_GRACE_NS;
+	while (faults && (now = vm_now_ns()) < deadline)
+		vm_cond_wait_ns(&vm->changed, &vm->lock, deadline - now);
+}
+
+/* Has caches give up pages, until @bytes more can be stored. False if they have none. */
+static bool reclaim(struct vmem *vm, uint64_t bytes)
+{
+	bool gave = false;
+
+	vm->reclaiming++;
+	for (struct vm_list *link = vm->reclaimers.next; link != &vm->reclaimers && !gave;
+	     link = link->next) {
+		struct vm_reclaimer *reclaimer = container_of(link, struct vm_reclaimer, link);
+
+		pthread_mutex_unlock(&vm->lock);
+		gave = reclaimer->reclaim(reclaimer, bytes);
+		pthread_mutex_lock(&vm->lock);
+	}
+	vm->reclaiming--;
+	pthread_cond_broadcast(&vm->changed);
+	return gave;
+}
+
+void vm_reclaimer_add(struct vmem *vm, struct vm_reclaimer *reclaimer)
+{
+	pthread_mutex_lock(&vm->lock);
+	vm_list_push_back(&vm->reclaimers, &reclaimer->link);
+	pthread_mutex_unlock(&vm->lock);
+}
+
+void vm_reclaimer_remove(struct vmem *vm, struct vm_reclaimer *reclaimer)
+{
+	pthread_mutex_lock(&vm->lock);
+	while (vm->reclaiming)
+		pthread_cond_wait(&vm->changed, &vm->lock);
+	vm_list_remove(&reclaimer->link);
+	pthread_mutex_unlock(&vm->lock);
+}
+
+static int await_verdict(struct vmem *vm, struct vmem_lease *lease, struct needs *needs,
+			 bool *waited)
+{
+	struct entrant self = { .thread = pthread_self() };
+	bool may_reclaim = !vm_list_empty(&vm->reclaimers);
+	int verdict;
+
+	for (;;) {
+		self.stuck_since = vm->unpinnings;
+		*needs = needs_of(vm, lease);
+		verdict = judge(vm, lease, needs, &self.petition);
+		if (verdict == -ENOSPC && may_reclaim) {
+			may_reclaim = reclaim(vm, vm->tally[VM_PROMISED] + needs->unpromised -
+							  vm->capacity);
+		} else if (verdict != 1) {
+			break;
+		} else if (!vm_list_linked(&self.link)) {
+			vm_list_push_back(&vm->entrants, &self.link);
+			*waited = true;
+		} else {
+			pthread_cond_wait(&vm->changed, &vm->lock);
+		}
+	}
+	vm_ledger_withdraw(vm, &self.petition);
+	if (vm_list_linked(&self.link))
+		pthread_cond_broadcast(&vm->changed);
+	vm_list_remove(&self.link);
+	return verdict;
+}
+
+static void pin(struct vmem *vm, struct vmem_lease *lease, const struct needs *needs)
+{
+	/* A page's old copy stays until the lease is granted, and needs room beside the new frame.
+	 */
+	bool spare = vm->tally[VM_PROMISED] + needs->unpromised + vm->unfetched_bytes +
+			     needs->unfetched <=
+		     vm->capacity;
+
+	lease->unfetched_bytes = spare ? needs->unfetched : 0;
+	vm->unfetched_bytes += lease->unfetched_bytes;
+	for (size_t i = 0; i < lease->count; i++) {
+		struct vm_claim *claim = &lease->claims[i];
+		struct vm_page *page = claim->page;
+
+		page->grounded |= claim->ground;
+		claim->fetch |= !spare || page->grounded;
+		claim->mapping->pins++;
+		page->pins++;
+		page->fetchers += claim->fetch;
+		page->parked = false;
+		if (claim->mapping->hinted)
+			vm_mapping_unqueue(vm, claim->mapping);
+		vm_page_settle(vm, page);
+	}
+	vm_list_push_back(&vm->leases, &lease->link);
+	vm_list_push_back(&vm->loading, &lease->as_loading);
+}
+
+int vm_claims_admit(struct vmem *vm, struct vmem_lease *lease, struct vm_error *failure,
+		    bool *waited)
+{
+	struct needs needs;
+	int err;
+
+	be_courteous(vm, lease, waited);
+	err = await_verdict(vm, lease, &needs, waited);
+	if (err)
+		return err;
+	failure->code = 0;
+	lease->failure = failure;
+	pin(vm, lease, &needs);
+	return 0;
+}

@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: MIT
+/* The pager's account with the module: what it charges, and when. */
+#include "pager/ledger.h"
+
+#include <string.h>
+
+#include "base/size.h"
+#include "pager/mover.h"
+
+#define LARGEST_BATCH (64 * MIB)
+
+uint64_t vm_ledger_batch(const struct vm_pool *pool)
+{
+	return vm_round_up(vm_min(pool->limit / 16, LARGEST_BATCH), VMEM_PAGE_SIZE);
+}
+
+static int charge(struct vmem *vm, struct vm_pool *pool, uint64_t total, unsigned int flags)
+{
+	struct vm_account *account = &pool->account;
+	struct vmem_ioc_charge request = { .account = account->id,
+					   .flags = flags,
+					   .need = total - account->charged };
+	int err;
+
+	request.want =
+		vm_max(request.need, vm_min(vm_ledger_batch(pool), pool->limit - account->charged));
+	err = vm_node_charge(&vm->ledger.node, &request);
+	account->charged += request.granted;
+	account->refused = err;
+	account->waiting = err == -EAGAIN;
+	if (err)
+		pool->expected = account->charged;
+	return err;
+}
+
+bool vm_ledger_cover(struct vmem *vm, struct vm_pool *pool, uint64_t total)
+{
+	if (!vm->ledger.node.attached || total <= pool->account.charged)
+		return true;
+	if (pool->account.insisting) {
+		pool->account.refused = true;
+		return false;
+	}
+	return charge(vm, pool, total, 0) == 0;
+}
+
+void vm_ledger_return(struct vmem *vm, struct vm_pool *pool, uint64_t slack)
+{
+	struct vm_account *account = &pool->account;
+	uint64_t keep = vm_max(pool->used, pool == &vm->device ? vm->tally[VM_HELD] : 0) + slack;
+
+	if (account->charged > keep &&
+	    vm_node_uncharge(&vm->ledger.node, account->id, account->charged - keep) == 0)
+		account->charged = keep;
+}
+
+static bool hopeful(int err)
+{
+	return err == -EAGAIN || err == -EBUSY;
+}
+
+static int explain(const struct vmem *vm, const struct vm_pool *pool, uint64_t total, int err)
+{
+	const char *cause =
+		err == -EDQUOT ? "that is over the maximum that root has set" :
+		err == -ENOSPC ? "the other programs are at their minimum, or do not answer" :
+				 strerror(-err);
+
+	return vm_fail(
+		ENOMEM,
+		"the vmem module will not let this program have %s of %s: %s; see `vmem top`",
+		VM_SIZE(total), pool == &vm->device ? "GPU memory" : "pinned RAM", cause);
+}
+
+void vm_ledger_withdraw(struct vmem *vm, struct vm_petition *petition)
+{
+	vm->device.account.insisting -= petition->insisting;
+	petition->insisting = false;
+}
+
+int vm_ledger_admit(struct vmem *vm, struct vm_petition *petition)
+{
+	struct vm_pool *pool = &vm->device;
+	struct vm_account *account = &pool->account;
+	bool fits_alone = petition->may_yield && petition->alone <= account->charged;
+	int err = -EBUSY;
+
+	if (!vm->ledger.node.attached)
+		return 0;
+	if (petition->alone > account->maximum)
+		return vm_fail(
+			E2BIG,
+			"a lease of %s, with what is kept, can never fit the %s of GPU memory "
+			"that root allows this program: lease less at once, or see `vmem tune`",
+			VM_SIZE(petition->alone), VM_SIZE(account->maximum));
+	/* Or a program whose leases follow one another would never shrink. */
+	if (petition->may_yield &&
+	    (vm->ledger.suspended ||
+	     (petition->total > account->target && account->charged > vm_pool_goal(pool) &&
+	      !pool->cannot_shrink)))
+		return 1;
+	if (petition->total <= account->charged)
+		return 0;
+	if (!account->insisting)
+		err = charge(vm, pool, petition->total, 0);
+	if (!err || err == -EAGAIN || fits_alone)
+		return err != 0;
+	account->insisting += !petition->insisting;
+	petition->insisting = true;
+	err = charge(vm, pool, petition->total, VMEM_CHARGE_URGENT);
+	return err && !hopeful(err) ? explain(vm, pool, petition->total, err) : err != 0;
+}
+
+int vm_ledger_insist(struct vmem *vm)
+{
+	struct vm_pool *pools[] = { &vm->host, &vm->device };
+	int step = VM_FULL;
+
+	for (size_t i = 0; i < ARRAY_SIZE(pools) && step == VM_FULL; i++) {
+		struct vm_pool *pool = pools[i];
+		uint64_t total = vm_min(pool->account.charged + vm->large_page, vm_pool_goal(pool));
+		int err;
+
+		if (!pool->account.refused || total <= pool->account.charged)
+			continue;
+		err = pool->account.insisting ? -EAGAIN :
+						charge(vm, pool, total, VMEM_CHARGE_URGENT);
+		if (!err || hopeful(err)) {
+			step = err ? VM_WAIT : VM_MOVED;
+		} else {
+			vm_error_save(&pool->shortage.error, explain(vm, pool, total, err));
+			pool->shortage.ceiling = pool->account.charged;
+		}
+	}
+	return step;
+}

@@ -1,0 +1,278 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Pages, the frames that hold them, and the addresses that name them.
+ *
+ * A page's copies all hold the same bytes:
+ *
+ *   written   content   host or slots   the page is
+ *   no        any       no              zeros
+ *   yes       VALID     no              dirty: the device has the only copy
+ *   yes       VALID     yes             clean
+ *   yes       other     yes             evicted
+ *
+ * A host frame that the GPU or the CPU may write through a region's address is the only copy.
+ */
+#ifndef VM_PAGER_PAGE_H
+#define VM_PAGER_PAGE_H
+
+#include <vmem/vmem.h>
+
+#include "pager/fence.h"
+#include "policy/level.h"
+#include "tier/memory.h"
+
+#define VM_MOST_ACCESSORS 32
+
+struct vm_frame {
+	struct vm_memory memory;
+	struct vm_pool *pool;
+	struct vm_list link;      /* on a list of its pool while nothing owns it */
+	struct vm_fence *filled;  /* the last copy into it */
+	struct vm_fence *drained; /* the last copy out of it */
+	struct vm_fence_set uses; /* leases that have ended since it was filled */
+	uint64_t fills;
+	struct vm_list mappings;
+	uint32_t exclusive_mappings; /* those that must go before another page may have the frame */
+	bool draining;
+
+	/* Device frames only. */
+	struct vm_page *owner;
+	uint64_t filled_at; /* by vmem.loaded_bytes */
+};
+
+enum vm_content {
+	VM_STALE, /* no frame, or one that others' work may still touch */
+	VM_BLANK, /* junk, which a lease may overwrite once the frame's `filled` has passed */
+	VM_VALID,
+};
+
+/* What the CPU may do with a page's host frame; the last two are also what a fault asks for. */
+enum vm_touch { VM_UNTOUCHED, VM_STAGE_AHEAD, VM_READ_AHEAD, VM_CPU_READ, VM_CPU_WRITE };
+
+/* The sums that vm_page_settle() keeps, in bytes. */
+enum vm_tally {
+	VM_WRITTEN,
+	VM_PROMISED, /* counts against the capacity: written, held or standing */
+	VM_HELD,     /* on the device, by a pin or by advice */
+	VM_GROUNDED, /* held in RAM */
+	VM_KEPT,
+	VM_UNPLACED, /* held on the device, with no frame yet */
+	VM_EVICTED,
+	VM_ON_DISK_ONLY,
+	VM_STANDING,
+	VM_MISPLACED,
+	VM_TALLIES,
+};
+
+struct vm_page {
+	struct vm_list
+		mappings; /* its addresses, or its link among the spare pages if it has none */
+	uint32_t size;
+	enum vm_content content;
+
+	struct vm_frame *frame;
+	struct vm_frame *host;
+	struct vm_slot *slots;
+	struct vm_transfer *transfer;
+
+	uint32_t pins;     /* claims of leases, granted or not */
+	uint32_t fetchers; /* of those not yet granted, how many need its bytes */
+	uint32_t keepers;  /* of its addresses, as is the next */
+	uint32_t standers;
+	uint16_t tallied;
+	uint8_t loads;   /* saturates */
+	uint8_t exposed; /* enum vm_touch */
+	bool written;
+	bool busy;
+	bool grounded; /* its leases use it in RAM, until the last one ends */
+	bool in_place; /* its addresses may map its host frame */
+	bool parked;   /* no prediction brings it back */
+	bool resumes;  /* it left the device for a suspension */
+
+	uint64_t seen_by; /* the last gathering to meet it */
+	uint64_t last_lease;
+	uint64_t wanted_in; /* the mover's round in which it was among the next to load */
+	struct vm_entry on_device;
+	struct vm_entry on_host;
+
+	struct vm_list as_hollow;
+	struct vm_list as_host_double;
+	struct vm_list as_disk_double;
+	struct vm_list as_misplaced;
+};
+
+/* A page's worth of a region's addresses. Only the mover frees one. */
+struct vm_mapping {
+	struct vm_region *region;
+	CUdeviceptr address;
+	struct vm_page *page;
+	struct vm_frame *frame; /* what is behind it, the page's own or not: its home */
+	uint32_t pins;
+	uint8_t touch;   /* enum vm_touch: what the CPU waits for */
+	bool accessible; /* the mapping is complete */
+	bool kept;
+	bool standing;
+	bool hinted; /* `queue` is on the hints, not the demands */
+
+	uint64_t used_in_fill; /* of its frame, by its last lease */
+	/* Once it is to be unmapped: the work on it, as it stood then. */
+	struct vm_fence_set work;
+	bool work_known;
+
+	uint64_t hint_expiry;
+	uint64_t deadline;
+	uint64_t seen_by; /* the last gathering to meet it, and its place there */
+	size_t seen_at;
+
+	struct vm_list in_region;
+	struct vm_list in_page;
+	struct vm_list in_frame;
+	struct vm_list queue;
+	struct vm_list as_stale;
+	struct vm_list as_unreached;
+	struct vm_list as_touched;
+};
+
+struct vm_access {
+	size_t count;
+	CUmemAccessDesc list[VM_MOST_ACCESSORS];
+};
+
+struct vm_region {
+	CUdeviceptr base;
+	uint64_t size;
+	uint64_t large_bytes; /* large pages come first, and small ones make up the rest */
+	unsigned int flags;
+	struct vm_mapping **mappings; /* each made at its first use */
+	struct vm_list made;
+	struct vm_list link;      /* on vmem.leaving */
+	struct vm_access *access; /* null for the pager's */
+	size_t users;             /* leases and calls that hold on to it */
+	bool adopted;
+	bool closing;
+	size_t sweep_next; /* the page where a CPU that reads in order will fault next */
+	size_t sweep_ahead;
+};
+
+/* Addresses [first, end) of a region. */
+struct vm_range {
+	struct vm_region *region;
+	size_t first;
+	size_t end;
+};
+
+static inline bool vm_page_held(const struct vm_page *page)
+{
+	return page->pins || page->keepers;
+}
+
+static inline bool vm_page_evicted(const struct vm_page *page)
+{
+	return page->written && page->content != VM_VALID;
+}
+
+static inline bool vm_page_dirty(const struct vm_page *page)
+{
+	return page->written && page->content == VM_VALID && !page->host && !page->slots;
+}
+
+static inline bool vm_page_shared(const struct vm_page *page)
+{
+	return page->mappings.next != page->mappings.prev;
+}
+
+static inline struct vm_mapping *vm_page_first_mapping(const struct vm_page *page)
+{
+	return container_of(page->mappings.next, struct vm_mapping, in_page);
+}
+
+/* The frame that the page's addresses should map now, or null. */
+static inline struct vm_frame *vm_page_seat(const struct vm_page *page)
+{
+	return page->in_place ? page->host : page->frame;
+}
+
+/* Whether the address is mapped, and to the page's bytes or to where they are going. */
+static inline bool vm_mapping_current(const struct vm_mapping *mapping)
+{
+	return mapping->accessible && mapping->frame == vm_page_seat(mapping->page);
+}
+
+/* All that follows needs the pager's lock, and makes no driver call. */
+
+/* page.c */
+
+/* Makes sure that the next @count vm_mapping_rename() calls have a page to give. */
+int vm_pages_reserve(struct vmem *vm, size_t count);
+void vm_pages_free_spares(struct vmem *vm);
+
+/* Brings the sums, lists and levels up to date. Follows every change to a page. */
+void vm_page_settle(struct vmem *vm, struct vm_page *page);
+unsigned int vm_page_tallies(const struct vm_page *page);
+
+/* Also follows a change of the page's seat. */
+void vm_page_reseat(struct vmem *vm, struct vm_page *page);
+void vm_mapping_settle(struct vmem *vm, struct vm_mapping *mapping);
+bool vm_mapping_exclusive(const struct vm_mapping *mapping);
+
+/* Ends all access to the host frame through the page's addresses, but for queued work. */
+void vm_page_conceal(struct vmem *vm, struct vm_page *page);
+
+/* Each gives a copy's memory back, and takes it on trust that the copy is not the last. */
+void vm_page_drop_frame(struct vmem *vm, struct vm_page *page);
+void vm_page_drop_host(struct vmem *vm, struct vm_page *page);
+void vm_page_drop_slots(struct vmem *vm, struct vm_page *page);
+
+/* The device's copy is about to change, and becomes the only one. */
+void vm_page_mark_dirty(struct vmem *vm, struct vm_page *page);
+
+/*
+ * Has an address that is not held name @page, or a new page of zeros of @size if that is null.
+ * The page that it named is discarded, unless another address names it too.
+ */
+void vm_mapping_rename(struct vmem *vm, struct vm_mapping *mapping, struct vm_page *page,
+		       uint32_t size);
+
+/* Takes an address away from its page for good. */
+void vm_mapping_retire(struct vmem *vm, struct vm_mapping *mapping);
+
+void vm_mapping_set_kept(struct vmem *vm, struct vm_mapping *mapping, bool kept);
+void vm_mapping_set_standing(struct vmem *vm, struct vm_mapping *mapping, bool standing);
+void vm_mapping_demand(struct vmem *vm, struct vm_mapping *mapping);
+void vm_mapping_unqueue(struct vmem *vm, struct vm_mapping *mapping);
+
+/* Hands this thread's failure to everyone who waits for the page. */
+void vm_page_fail(struct vmem *vm, struct vm_page *page, int err);
+
+/* region.c */
+
+/* The region that holds @address, or null. */
+struct vm_region *vm_region_at(const struct vmem *vm, CUdeviceptr address);
+
+/* The pages that some bytes touch, or -EINVAL if no one region has them; @what names them. */
+int vm_range_of(const struct vmem *vm, const char *what, const void *addr, size_t size,
+		struct vm_range *range);
+
+/* Narrows that range to the pages that lie wholly in those bytes. */
+void vm_range_narrow(const struct vmem *vm, struct vm_range *range, const void *addr, size_t size);
+
+size_t vm_region_index(const struct vmem *vm, const struct vm_region *region, CUdeviceptr address);
+CUdeviceptr vm_region_address(const struct vmem *vm, const struct vm_region *region, size_t index);
+int vm_region_mapping(struct vmem *vm, struct vm_region *region, size_t index,
+		      struct vm_mapping **mapping);
+
+/* Null if @address has never been used. */
+struct vm_mapping *vm_mapping_at(const struct vmem *vm, CUdeviceptr address);
+
+/* Discards its pages too. Nothing of it may be mapped. */
+void vm_region_free(struct vmem *vm, struct vm_region *region);
+
+/* advise.c */
+
+/* Waits until the mover is at work on none of the pages. -EBUSY if an address is held. */
+int vm_range_claim_idle(struct vmem *vm, const struct vm_range *range);
+
+/* Follows that with no drop of the lock. */
+int vm_range_discard(struct vmem *vm, const struct vm_range *range);
+
+#endif
