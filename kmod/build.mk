@@ -15,6 +15,7 @@ SELFTEST_SUPPORT := $(call objects,$(filter-out tests/selftests/test_%, \
 GUEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/guest/test_*.c))
 GUEST_TESTS := $(GUEST_PROGRAMS) $(wildcard tests/guest/test_*.sh)
 KERNEL_TOOLS := $(BUILD)/kmod/tools
+CHECKPATCH := $(KERNEL_TOOLS)/scripts/checkpatch.pl --no-tree --terse --no-summary --show-types -f
 KMOD_SOURCES := $(wildcard kmod/*.[ch] kmod/uapi/*.h tests/selftests/*.[ch])
 
 .PHONY: kmod test-kmod test-kmod-debug lint-kmod guest-programs
@@ -52,8 +53,8 @@ test-kmod test-kmod-debug:
 lint-kmod:
 	@$(INSTALL_NEEDED) build guest lint sparse
 	@$(MAKE) $(QUIETLY) $(KERNEL_TOOLS)/complete
-	$(KERNEL_TOOLS)/scripts/checkpatch.pl --no-tree --quiet --terse --show-types \
-		--ignore LINUX_VERSION_CODE,CONSTANT_COMPARISON -f $(KMOD_SOURCES)
+	$(CHECKPATCH) $(filter-out kmod/compat.h,$(KMOD_SOURCES))
+	$(CHECKPATCH) --ignore LINUX_VERSION_CODE,CONSTANT_COMPARISON kmod/compat.h
 	$(CLANG_FORMAT) --dry-run --Werror $(KMOD_SOURCES)
 	shellcheck $(filter-out %.config,$(wildcard $(QEMU)/*))
 	grep -qx 'PACKAGE_VERSION="$(VERSION)"' dkms.conf

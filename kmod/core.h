@@ -20,7 +20,6 @@
 #include <linux/mutex.h>
 #include <linux/sched.h>
 #include <linux/uuid.h>
-#include <linux/version.h>
 #include <linux/wait.h>
 #include <linux/xarray.h>
 
@@ -169,7 +168,7 @@ extern struct vmem_pool *vmem_host_pool;
 
 static inline bool vmem_elapsed(u64 since, s64 ms)
 {
-	return get_jiffies_64() >= since + msecs_to_jiffies(ms);
+	return time_after_eq64(get_jiffies_64(), since + msecs_to_jiffies(ms));
 }
 
 /* Tells @client to read its orders. */

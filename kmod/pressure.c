@@ -10,6 +10,7 @@
 #include <linux/swap.h>
 #include <linux/workqueue.h>
 
+#include "compat.h"
 #include "core.h"
 
 #define TICK_MS 100
@@ -116,32 +117,15 @@ static unsigned long scan_objects(struct shrinker *self, struct shrink_control *
 	return SHRINK_STOP;
 }
 
-#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 7, 0)
 static int add_shrinker(void)
 {
-	static struct shrinker storage = {
-		.count_objects = count_objects,
-		.scan_objects = scan_objects,
-		.seeks = DEFAULT_SEEKS,
-	};
-
-	shrinker = &storage;
-	return register_shrinker(shrinker, "vmem");
-}
-
-#define shrinker_free unregister_shrinker
-#else
-static int add_shrinker(void)
-{
-	shrinker = shrinker_alloc(0, "vmem");
+	shrinker = shrinker_alloc(0, KBUILD_MODNAME);
 	if (!shrinker)
 		return -ENOMEM;
 	shrinker->count_objects = count_objects;
 	shrinker->scan_objects = scan_objects;
-	shrinker_register(shrinker);
-	return 0;
+	return vmem_shrinker_register(shrinker);
 }
-#endif
 
 int vmem_pressure_init(void)
 {
@@ -150,7 +134,7 @@ int vmem_pressure_init(void)
 	vmem_globals.ram_low = min_t(s64, (s64)totalram_pages() << (PAGE_SHIFT - 3), SZ_4G);
 	vmem_globals.ram_high = vmem_globals.ram_low + (vmem_globals.ram_low >> 1);
 
-	queue = alloc_workqueue("vmem", WQ_MEM_RECLAIM | WQ_HIGHPRI | WQ_UNBOUND, 1);
+	queue = alloc_workqueue(KBUILD_MODNAME, WQ_MEM_RECLAIM | WQ_HIGHPRI | WQ_UNBOUND, 1);
 	if (!queue)
 		return -ENOMEM;
 	err = add_shrinker();

@@ -258,7 +258,7 @@ static int show_state(void *object, char *buffer)
 
 /* clang-format off */
 #define ENTRY(file, mode, ...) \
-	(&(struct entry){ __ATTR(file, mode, entry_show, entry_store), __VA_ARGS__ }.attr.attr)
+	(&((struct entry){ __ATTR(file, mode, entry_show, entry_store), __VA_ARGS__ }).attr.attr)
 #define NUMBER(file, mode, values, written, read) \
 	ENTRY(file, mode, .range = &(values), .offset = written, .shown = read)
 #define SHOWN(file, values, field) NUMBER(file, 0444, values, 0, AT(field))

@@ -7,7 +7,9 @@
 
 #include "rig.h"
 
-FIXTURE(vmem){};
+/* clang-format off */
+FIXTURE(vmem) {};
+/* clang-format on */
 
 FIXTURE_SETUP(vmem)
 {

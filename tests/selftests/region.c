@@ -6,7 +6,7 @@
 
 #include "region.h"
 
-static _Thread_local sigjmp_buf *escape;
+static _Thread_local void *escape; /* the sigjmp_buf of the touch in progress */
 
 char *new_frames(int pages, int flags)
 {
@@ -92,7 +92,7 @@ static int through_futex(char *addr)
 static void on_signal(int number)
 {
 	must(escape);
-	siglongjmp(*escape, number);
+	siglongjmp(escape, number);
 }
 
 int touch_now(char *addr, enum access access)
@@ -107,7 +107,7 @@ int touch_now(char *addr, enum access access)
 		return through_pipe(addr, access);
 
 	must(!sigaction(SIGBUS, &action, NULL) && !sigaction(SIGSEGV, &action, NULL));
-	escape = &here;
+	escape = here;
 	switch (sigsetjmp(here, 1)) {
 	case 0:
 		if (access == STORE)

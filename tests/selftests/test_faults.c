@@ -131,7 +131,7 @@ static void *count_up(void *counter)
 FRESH_TEST(no_store_lands_after_revoke_returns)
 {
 	struct region region = new_region(1);
-	_Atomic uint64_t *counter = (_Atomic uint64_t *)region.frames;
+	atomic_ulong *counter = (atomic_ulong *)region.frames;
 	pthread_t writer;
 
 	ASSERT_EQ(0, pthread_create(&writer, NULL, count_up, region.base));

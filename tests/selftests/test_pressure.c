@@ -3,8 +3,6 @@
 #include "fresh.h"
 #include "region.h"
 
-#define DROP_SLABS "/proc/sys/vm/drop_caches", "2"
-
 static int64_t available_units(void)
 {
 	return field_of("/proc/meminfo", "MemAvailable:") * 1024 / UNIT;
@@ -17,7 +15,9 @@ FRESH_TEST(the_shrinker_asks_without_waiting_and_spares_minimums)
 	ASSERT_EQ(20, charge_with(idle, HOST, 20, 20, 0));
 	ASSERT_EQ(40, charge_with(busy, HOST, 40, 40, 0));
 	ASSERT_EQ(0, put_units(file_of(idle, "host_minimum"), 12));
-	ASSERT_EQ(0, put(DROP_SLABS));
+	/* So that the ceiling stays where the shrinker puts it, however slow this test is. */
+	ASSERT_EQ(0, put("ram_high", "1T"));
+	ASSERT_EQ(0, put("/proc/sys/vm/drop_caches", "2"));
 	ASSERT_TRUE(eventually(get("shrinker_calls")));
 	EXPECT_EQ(12, target(idle, HOST));
 	EXPECT_EQ(36, target(busy, HOST));

@@ -18,7 +18,7 @@ static const char *const sections[][2] = {
 };
 
 /* Calls @visit for every file in the directories that populate() makes. */
-static void for_each_file(void (*visit)(const char *path, mode_t mode, size_t section))
+static void visit_files(void (*visit)(const char *path, mode_t mode, size_t section))
 {
 	must(!chdir(VMEM_SYSFS_PATH));
 	for (size_t i = 0; i < ARRAY_SIZE(sections); i++) {
@@ -63,7 +63,7 @@ static void find_entry(const char *path, mode_t mode, size_t section)
 	files_seen++;
 }
 
-FRESH_TEST(the_manual_has_exactly_one_entry_for_each_file)
+FRESH_TEST(the_manual_has_exactly_one_entry_visit_files)
 {
 	char path[PATH_MAX];
 	int entries = 0;
@@ -71,7 +71,7 @@ FRESH_TEST(the_manual_has_exactly_one_entry_for_each_file)
 	ASSERT_NE(NULL, realpath("docs/sysfs.md", path));
 	manual = strdup(get_text(path));
 	populate();
-	for_each_file(find_entry);
+	visit_files(find_entry);
 	for (const char *row = manual; (row = strstr(row, "\n| `")); row++)
 		entries++;
 	EXPECT_EQ(0, mistakes);
@@ -112,7 +112,7 @@ static void write_nonsense(const char *path, mode_t mode, size_t section)
 FRESH_TEST(nonsense_is_refused_by_every_file)
 {
 	populate();
-	for_each_file(write_nonsense);
+	visit_files(write_nonsense);
 	EXPECT_EQ(0, mistakes);
 	EXPECT_LT(20, files_seen);
 }
@@ -131,7 +131,7 @@ FRESH_TEST(a_user_can_read_everything_and_raise_nothing)
 	populate();
 	opened_by_root = open(VMEM_SYSFS_PATH "/clients/1/priority", O_WRONLY);
 	become(ALICE);
-	for_each_file(write_as_user);
+	visit_files(write_as_user);
 	EXPECT_EQ(0, mistakes);
 	EXPECT_LT(40, files_seen);
 	EXPECT_EQ(-1, write(opened_by_root, "9", 1));
