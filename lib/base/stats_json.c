@@ -17,11 +17,13 @@ struct number {
 };
 
 /* clang-format off */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are members' names */
 #define AT(member) offsetof(struct vmem_stats, member)
 #define PLAIN(member) { ", \"" #member "\": ", AT(member) }
 #define TIERS(close, member)                                                  \
 	{ close ", \"" #member "\": {\"device\": ", AT(member.device) },      \
 	{ ", \"host\": ", AT(member.host) }, { ", \"disk\": ", AT(member.disk) }
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static const struct number numbers[] = {
 	PLAIN(capacity_bytes), PLAIN(stored_bytes), PLAIN(kept_bytes),

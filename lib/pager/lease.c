@@ -252,7 +252,9 @@ static int mark_end(struct vmem *vm, struct vmem_lease *lease, bool *waited)
 	if (lease->stream == CU_STREAM_PER_THREAD && !pthread_equal(lease->thread, pthread_self()))
 		return vm_fail(EINVAL, "vmem_release: a lease on the per-thread stream must be "
 				       "released by the thread that took it");
-	if (vm_gpu_enter(&vm->gpu) && vm_gpu_enter(&vm->gpu))
+	err = vm_gpu_enter(&vm->gpu);
+	/* Worth a second try: the alternative is the end of the pager. */
+	if (err && vm_gpu_enter(&vm->gpu))
 		return -EIO;
 	err = refuse_capture(vm, lease->stream, "vmem_release");
 	if (err != -EINVAL)

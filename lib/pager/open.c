@@ -220,14 +220,17 @@ static void dismantle(struct vmem *vm)
 static void destroy(struct vmem *vm)
 {
 	CUstreamCaptureMode mode;
-	bool entered =
-		!vm_gpu_enter_relaxed(&vm->gpu, &mode) || !vm_gpu_enter_relaxed(&vm->gpu, &mode);
+	int err = vm_gpu_enter_relaxed(&vm->gpu, &mode);
+
+	/* There is nobody to tell of a failure, so each step is tried twice. */
+	if (err)
+		err = vm_gpu_enter_relaxed(&vm->gpu, &mode);
 
 	vm_ledger_stop(vm);
 	vm_mover_stop(vm);
 	vm_process_leave(vm);
 	dismantle(vm);
-	if (entered)
+	if (!err)
 		vm_gpu_leave_relaxed(&vm->gpu, mode);
 	vm_gpu_close(&vm->gpu);
 	pthread_cond_destroy(&vm->mover.wake);
@@ -278,13 +281,13 @@ static int create(int ordinal, struct vmem **created)
 	return 0;
 }
 
-int vmem_open(const struct vmem_config *theirs, struct vmem **opened)
+static int open_pager(const struct vmem_config *theirs, struct vmem **opened)
 {
 	struct vmem_config config;
 	CUstreamCaptureMode mode;
 	struct vm_error failure;
 	struct vmem *vm;
-	int err = opened ? read_config(theirs, &config) : vm_fail(EINVAL, "vmem_open: vm is null");
+	int err = read_config(theirs, &config);
 
 	if (!err)
 		err = create(config.device, &vm);
@@ -304,6 +307,11 @@ int vmem_open(const struct vmem_config *theirs, struct vmem **opened)
 	vm_error_save(&failure, err);
 	destroy(vm);
 	return vm_error_raise(&failure);
+}
+
+int vmem_open(const struct vmem_config *config, struct vmem **vm)
+{
+	return vm ? open_pager(config, vm) : vm_fail(EINVAL, "vmem_open: vm is null");
 }
 
 void vmem_close(struct vmem *vm)

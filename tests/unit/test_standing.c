@@ -1,0 +1,291 @@
+// SPDX-License-Identifier: MIT
+/* Standing pages: always within the GPU's reach while frozen, and moved only while thawed. */
+#include "pager/client.h"
+#include "pager/standing.h"
+#include "support/pager.h"
+
+#define DEVICE 8
+#define HOST 12
+
+static char *region;
+
+static int open_frozen(void **state)
+{
+	int err = pager_setup(state);
+
+	open_pager(DEVICE, HOST, 64);
+	region = reserve_pages(64);
+	assert_ok(vm_freeze(vm));
+	return err;
+}
+
+/* With no lease, and finished on return, as a thaw needs. */
+static void put_word(char *addr, uint32_t word)
+{
+	queue_words(s1, addr, 4, word);
+	settle();
+}
+
+static uint32_t word_at(const char *addr)
+{
+	assert_cu(cu->MemcpyDtoHAsync(s1->landing, (uintptr_t)addr, 4, s1->handle));
+	settle();
+	return *(uint32_t *)s1->landing;
+}
+
+static struct vmem_span pages(size_t first, size_t count)
+{
+	return (struct vmem_span){ region + first * PAGE, count * PAGE, VMEM_READ | VMEM_WRITE, 0 };
+}
+
+static void stand_and_fill(size_t first, size_t count)
+{
+	assert_ok(vm_stand(vm, region + first * PAGE, count * PAGE));
+	for (size_t i = first; i < first + count; i++)
+		put_word(region + i * PAGE, 100 + i);
+}
+
+static void check(size_t first, size_t count)
+{
+	for (size_t i = first; i < first + count; i++)
+		assert_int_equal(word_at(region + i * PAGE), 100 + i);
+}
+
+static size_t on_device(size_t first, size_t count)
+{
+	struct vmem_tier_bytes bytes = { 0 };
+
+	assert_ok(vm_residence(vm, region + first * PAGE, count * PAGE, &bytes));
+	return bytes.device / PAGE;
+}
+
+static struct vm_use use(size_t first, size_t count)
+{
+	struct vmem_span span = pages(first, count);
+	struct vm_use found;
+
+	assert_ok(vm_note_use(vm, &span, 1, &found));
+	return found;
+}
+
+static void rebalance(void)
+{
+	vm_thaw(vm);
+	assert_ok(vm_rebalance(vm));
+	assert_ok(vm_freeze(vm));
+}
+
+static void the_device_fills_first_and_then_ram(void **state)
+{
+	struct vm_location location;
+
+	stand_and_fill(0, DEVICE);
+	assert_false(vm_overflowing(vm));
+	stand_and_fill(DEVICE, 6);
+	assert_true(vm_overflowing(vm));
+	check(0, DEVICE + 6);
+	assert_ok(vm_locate(vm, region + 16, 20 * PAGE, &location));
+	assert_true(location.on_device);
+	assert_int_equal(location.bytes, DEVICE * PAGE - 16);
+	assert_ok(vm_locate(vm, region + DEVICE * PAGE, 3 * PAGE, &location));
+	assert_false(location.on_device);
+	assert_int_equal(location.bytes, 3 * PAGE);
+	assert_int_equal(stats().moved_bytes.to_host, 0);
+}
+
+static void too_much_is_refused_and_changes_nothing(void **state)
+{
+	stand_and_fill(0, DEVICE + HOST - 2);
+	assert_int_equal(vm_stand(vm, region + 30 * PAGE, 2 * PAGE), -ENOSPC);
+	assert_int_equal(vm_stand(vm, region, 64 * PAGE), -ENOSPC);
+	assert_int_equal(stats().used_bytes.disk, 0);
+	stand_and_fill(30, 1);
+	check(0, DEVICE + HOST - 2);
+	assert_ok(vm_withdraw(vm, region, 4 * PAGE));
+	stand_and_fill(40, 4);
+	assert_int_equal(on_device(40, 4), 4);
+}
+
+static void a_hot_page_displaces_a_cold_one_at_a_thaw(void **state)
+{
+	stand_and_fill(0, DEVICE + HOST - 1);
+	use(0, DEVICE);
+	assert_int_equal(use(10, 4).all_misplaced_bytes, 0);
+	for (int i = 0; i < 4; i++)
+		use(10, 4);
+	assert_int_equal(use(10, 4).misplaced_bytes, 4 * PAGE);
+	assert_int_equal(on_device(10, 4), 0);
+	rebalance();
+	assert_int_equal(on_device(10, 4), 4);
+	assert_int_equal(use(10, 4).host_bytes, 0);
+	assert_int_equal(stats().moved_bytes.to_disk, 0);
+	check(0, DEVICE + HOST - 1);
+}
+
+static void a_cycle_stays_where_it_is(void **state)
+{
+	stand_and_fill(0, 12);
+	for (int turn = 0; turn < 6; turn++)
+		for (size_t i = 0; i < 12; i++)
+			assert_int_equal(use(i, 1).all_misplaced_bytes, 0);
+}
+
+static void a_page_that_went_cold_before_its_move_makes_way(void **state)
+{
+	stand_and_fill(0, DEVICE + HOST - 1);
+	use(8, DEVICE);
+	assert_int_equal(use(8, DEVICE).all_misplaced_bytes, DEVICE * PAGE);
+	for (int i = 0; i < 4; i++)
+		use(16, 2);
+	assert_int_equal(use(16, 2).misplaced_bytes, 2 * PAGE);
+}
+
+static void writes_survive_moves_in_both_directions(void **state)
+{
+	stand_and_fill(0, 16);
+	for (size_t round = 0; round < 6; round++) {
+		struct vmem_span span = pages(round * 5 % 12, 4);
+
+		vm_thaw(vm);
+		assert_ok(vm_bring(vm, &span, 1));
+		assert_ok(vm_freeze(vm));
+		assert_int_equal(on_device(round * 5 % 12, 4), 4);
+		for (size_t i = 0; i < 16; i++) {
+			assert_int_equal(word_at(region + i * PAGE), 100 + i + 1000 * round);
+			put_word(region + i * PAGE, 100 + i + 1000 * (round + 1));
+		}
+	}
+}
+
+static void bringing_more_than_fits_brings_the_first(void **state)
+{
+	struct vmem_span span = pages(6, 12);
+
+	stand_and_fill(0, 18);
+	vm_thaw(vm);
+	assert_ok(vm_bring(vm, &span, 1));
+	assert_ok(vm_freeze(vm));
+	assert_int_equal(on_device(6, DEVICE), DEVICE);
+	check(0, 18);
+}
+
+static void freed_room_is_taken_up(void **state)
+{
+	stand_and_fill(0, 12);
+	assert_ok(vm_withdraw(vm, region, 6 * PAGE));
+	assert_int_equal(use(6, 1).all_misplaced_bytes, 4 * PAGE);
+	rebalance();
+	assert_false(vm_overflowing(vm));
+	check(6, 6);
+}
+
+static void a_suspension_empties_the_device_through_to_the_disk(void **state)
+{
+	stand_and_fill(0, DEVICE + HOST - 1);
+	for (int round = 0; round < 3; round++) {
+		vm_thaw(vm);
+		assert_ok(vm_suspend(vm));
+		assert_int_equal(stats().used_bytes.device, 0);
+		assert_true(stats().used_bytes.disk >= (DEVICE - 1) * PAGE);
+		assert_ok(vm_freeze(vm));
+		assert_int_equal(stats().used_bytes.disk, 0);
+		assert_int_equal(on_device(0, DEVICE), DEVICE);
+		check(0, DEVICE + HOST - 1);
+	}
+}
+
+static void a_loan_moves_pages_only_when_thawed(void **state)
+{
+	uint64_t lent;
+
+	stand_and_fill(0, DEVICE);
+	assert_ok(vm_lend(vm, 3 * PAGE, &lent));
+	assert_int_equal(lent, 0);
+	vm_thaw(vm);
+	assert_ok(vm_lend(vm, 3 * PAGE, &lent));
+	assert_int_equal(lent, 3 * PAGE);
+	assert_ok(vm_freeze(vm));
+	assert_int_equal(stats().used_bytes.device, (DEVICE - 3) * PAGE);
+	check(0, DEVICE);
+}
+
+static void kept_pages_stay_through_everything(void **state)
+{
+	stand_and_fill(0, 12);
+	assert_ok(vmem_advise(vm, region, 2 * PAGE, VMEM_ADVISE_KEEP));
+	vm_thaw(vm);
+	assert_ok(vm_suspend(vm));
+	assert_int_equal(on_device(0, 12), 2);
+	check(0, 2);
+	assert_ok(vm_freeze(vm));
+	check(0, 12);
+}
+
+static void an_adopted_address_follows_its_page(void **state)
+{
+	struct vmem_span span = pages(8, DEVICE);
+	CUdeviceptr theirs;
+
+	stand_and_fill(0, 16);
+	assert_cu(cu->MemAddressReserve(&theirs, 2 * PAGE, 0, 0, 0));
+	assert_ok(vm_adopt(vm, (void *)theirs, 2 * PAGE, 0));
+	assert_int_equal(vm_adopt(vm, (void *)(theirs + PAGE), PAGE, 0), -EINVAL);
+	assert_ok(vm_share(vm, (void *)theirs, region + 7 * PAGE, 2 * PAGE));
+	assert_ok(vm_stand(vm, (void *)theirs, 2 * PAGE));
+	vm_thaw(vm);
+	assert_ok(vm_bring(vm, &span, 1));
+	assert_ok(vm_freeze(vm));
+	assert_int_equal(word_at((char *)theirs), 107);
+	put_word((char *)theirs + PAGE, 5);
+	assert_int_equal(word_at(region + 8 * PAGE), 5);
+	assert_ok(vm_withdraw(vm, (void *)theirs, 2 * PAGE));
+	assert_ok(vmem_unreserve(vm, (void *)theirs));
+	assert_cu(cu->MemAddressFree(theirs, 2 * PAGE));
+	check(0, 8);
+}
+
+static void no_failed_call_loses_a_byte(void **state)
+{
+	static const char *const calls[] = { "cuMemCreate",       "cuMemMap",
+					     "cuMemSetAccess",    "cuMemUnmap",
+					     "cuMemRelease",      "cuMemcpyHtoDAsync",
+					     "cuMemcpyDtoHAsync", "cuEventRecord" };
+
+	skip_unless_sim();
+	stand_and_fill(0, 11);
+	for (size_t i = 0; i < ARRAY_SIZE(calls); i++) {
+		for (uint64_t nth = 1; nth == 1 || sim->failures(); nth += 3) {
+			sim->reset();
+			(sim->fail)(calls[i], nth, 1, CUDA_ERROR_UNKNOWN);
+			vm_thaw(vm);
+			vm_suspend(vm);
+			if (vm_freeze(vm))
+				assert_ok(vm_freeze(vm));
+			(sim->fail)(calls[i], 1, 0, 0);
+			check(0, 11);
+		}
+	}
+}
+
+#define FROZEN_TEST(test) cmocka_unit_test_setup_teardown(test, open_frozen, pager_teardown)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		FROZEN_TEST(the_device_fills_first_and_then_ram),
+		FROZEN_TEST(too_much_is_refused_and_changes_nothing),
+		FROZEN_TEST(a_hot_page_displaces_a_cold_one_at_a_thaw),
+		FROZEN_TEST(a_cycle_stays_where_it_is),
+		FROZEN_TEST(a_page_that_went_cold_before_its_move_makes_way),
+		FROZEN_TEST(writes_survive_moves_in_both_directions),
+		FROZEN_TEST(bringing_more_than_fits_brings_the_first),
+		FROZEN_TEST(freed_room_is_taken_up),
+		FROZEN_TEST(a_suspension_empties_the_device_through_to_the_disk),
+		FROZEN_TEST(a_loan_moves_pages_only_when_thawed),
+		FROZEN_TEST(kept_pages_stay_through_everything),
+		FROZEN_TEST(an_adopted_address_follows_its_page),
+		FROZEN_TEST(no_failed_call_loses_a_byte),
+	};
+
+	return run_pager_tests(tests);
+}
