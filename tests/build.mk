@@ -34,6 +34,9 @@ picked = $(foreach test,$(1),$(if $(TESTS),$(if $(strip \
 	$(foreach word,$(TESTS),$(findstring $(word),$(test)))),$(test)),$(test)))
 RUN_TESTS = BUILD='$(BUILD)' SANITIZE='$(SANITIZE)' tests/run.sh
 PICKED_TESTS = $(call picked,$(call test_sources,sh) $(TEST_PROGRAMS))
+# Ahead of the tests, whose time limit a download would use up.
+INSTALL_PYTHON = $(if $(SANITIZE),,$(if $(filter tests/python/%,$(PICKED_TESTS)), \
+	tools/setup/python.sh $(1) >/dev/null))
 
 .PHONY: test test-gpu test-programs
 
@@ -43,6 +46,7 @@ test-programs: all $(BUILD)/tests/cli/without_io_uring $(call picked,$(TEST_PROG
 test:
 	@$(INSTALL_NEEDED) build test
 	@$(MAKE) $(QUIETLY) test-programs
+	@$(call INSTALL_PYTHON,cpu)
 	@JOBS=$(JOBS) $(RUN_TESTS) sim $(PICKED_TESTS)
 
 # One at a time: a test that fills the GPU would starve its neighbour.
@@ -50,4 +54,5 @@ test-gpu:
 	@$(INSTALL_NEEDED) build test
 	@$(MAKE) $(QUIETLY) need-gpu
 	@$(MAKE) $(QUIETLY) test-programs
+	@$(call INSTALL_PYTHON,cuda)
 	@JOBS=1 $(RUN_TESTS) gpu $(PICKED_TESTS)

@@ -14,7 +14,13 @@
 
 /* Granules are cut from slabs, to need few VMAs, and are kept, to be faulted in only once. */
 static char *slab_next, *slab_end;
-static void *free_granules; /* each starts with a pointer to the next */
+static void *free_granules;            /* each starts with a pointer to the next */
+static int slab_sharing = MAP_PRIVATE; /* private ones are faster: they get huge pages */
+
+void sim_backing_share(void)
+{
+	slab_sharing = MAP_SHARED;
+}
 
 static char *take_granule(void)
 {
@@ -29,7 +35,8 @@ static char *take_granule(void)
 
 		if (!slab)
 			return NULL;
-		if (mprotect(slab, SLAB, PROT_READ | PROT_WRITE) != 0) {
+		if (mmap(slab, SLAB, PROT_READ | PROT_WRITE,
+			 slab_sharing | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED) {
 			sim_space_give((uintptr_t)slab, SLAB);
 			return NULL;
 		}

@@ -29,6 +29,9 @@ void sim_backing_unuse(struct sim_backing *backing);
  */
 char *sim_backing_shadow(struct sim_backing *backing, uint64_t offset, bool overwrite);
 
+/* From now on, device shadows are memory that mremap() can show at a second address. */
+void sim_backing_share(void);
+
 struct sim_range {
 	uint64_t start;
 	uint64_t end;

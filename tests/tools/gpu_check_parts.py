@@ -22,14 +22,10 @@ from verdict import FAIL, NOT_RUN, PASS, Verdict, verdicts_in
 BUILD = Path(os.environ.get("BUILD", "build"))
 
 
-def judged(
-    name: str, ratios: dict[str, float | None], backend: str = "cuda"
-) -> list[str]:
+def judged(name: str, ratios: dict[str, float | None], backend: str = "cuda") -> list[str]:
     rest = {"value": 1.0, "unit": "GB/s", "baseline": "a copy"}
     rows = [{"name": row, "ratio": ratio, **rest} for row, ratio in ratios.items()]
-    return [
-        each.word for each in judge_report(name, {"backend": backend, "rows": rows})
-    ]
+    return [each.word for each in judge_report(name, {"backend": backend, "rows": rows})]
 
 
 class Thresholds(unittest.TestCase):
@@ -37,12 +33,8 @@ class Thresholds(unittest.TestCase):
         bulk, kv = "bulk region from RAM", "KV pages from RAM"
         self.assertEqual(judged("paging", {bulk: 0.95, kv: 0.89}), [PASS, FAIL])
         self.assertEqual(judged("paging", {bulk: 0.94, kv: 0.90}), [FAIL, PASS])
-        self.assertEqual(
-            judged("attention", {"1 x 9": 0.85, "64 x 9": 0.84}), [PASS, FAIL]
-        )
-        self.assertEqual(
-            judged("attention", {"1 x 9": 0.84, "64 x 9": 0.85}), [FAIL, PASS]
-        )
+        self.assertEqual(judged("attention", {"1 x 9": 0.85, "64 x 9": 0.84}), [PASS, FAIL])
+        self.assertEqual(judged("attention", {"1 x 9": 0.84, "64 x 9": 0.85}), [FAIL, PASS])
         self.assertEqual(judged("growth", {"p50 step": 2, "p99 step": 1.02}), [PASS])
         self.assertEqual(judged("growth", {"p99 step": 1.03}), [FAIL])
 
@@ -53,9 +45,7 @@ class Thresholds(unittest.TestCase):
 
     def test_verdicts_survive_printing(self) -> None:
         verdicts = [Verdict(word, "a: b") for word in (PASS, FAIL, NOT_RUN)]
-        self.assertEqual(
-            verdicts_in("\nPASSING by\n".join(map(str, verdicts))), verdicts
-        )
+        self.assertEqual(verdicts_in("\nPASSING by\n".join(map(str, verdicts))), verdicts)
 
 
 class Binding(unittest.TestCase):
@@ -78,9 +68,7 @@ class Binding(unittest.TestCase):
 
     def download(self, address: int, count: int) -> list[float]:
         data = ctypes.create_string_buffer(2 * count)
-        self.cu(
-            "MemcpyDtoHAsync_v2", data, c_uint64(address), c_size_t(2 * count), None
-        )
+        self.cu("MemcpyDtoHAsync_v2", data, c_uint64(address), c_size_t(2 * count), None)
         self.cu("StreamSynchronize", None)
         return list(struct.unpack(f"{count}e", data.raw))
 
@@ -97,24 +85,18 @@ class Binding(unittest.TestCase):
 
     def test_a_view_and_attention(self) -> None:
         """Three sequences of four tokens, with two heads of 64. Zero queries give V's mean."""
-        k, v = (
-            random.Random(seed).choices(range(100), k=3 * 4 * 128) for seed in (1, 2)
-        )
+        k, v = (random.Random(seed).choices(range(100), k=3 * 4 * 128) for seed in (1, 2))
         with closing(self.cache(64)) as cache:
             cache.append(1, 4, self.upload(k), self.upload(v))
             q, out = self.upload([0] * 3 * 128), self.upload([-1] * 3 * 128)
             workspace = self.upload([7] * (cache.info.workspace_bytes // 2))
             with cache.lease(1) as view:
-                last = 2 * (
-                    2 * view.sequence_stride + 3 * view.token_stride + view.head_stride
-                )
+                last = 2 * (2 * view.sequence_stride + 3 * view.token_stride + view.head_stride)
                 self.assertEqual(self.download(view.k + last, 64), k[-64:])
                 self.assertEqual(self.download(view.v + last, 64), v[-64:])
                 cache.attend_leased(1, 2, q, out, workspace)
             means = [
-                sum(v[512 * i + j : 512 * (i + 1) : 128]) / 4
-                for i in range(3)
-                for j in range(128)
+                sum(v[512 * i + j : 512 * (i + 1) : 128]) / 4 for i in range(3) for j in range(128)
             ]
             self.assertEqual(self.download(out, 3 * 128), means)
 

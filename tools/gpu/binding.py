@@ -76,9 +76,7 @@ def words(values: Sequence[int]) -> Any:
 class Cache:
     """A pager with one KV cache, whose sequences are all in every batch."""
 
-    def __init__(
-        self, build: Path, config: Config, shape: KvConfig, stream: int
-    ) -> None:
+    def __init__(self, build: Path, config: Config, shape: KvConfig, stream: int) -> None:
         self.library = ctypes.CDLL(str(build.resolve() / "lib/libvmem.so.0"))
         self.library.vmem_last_error.restype = ctypes.c_char_p
         self.stream = c_void_p(stream)
@@ -109,32 +107,24 @@ class Cache:
         self.library.vmem_close(self.vm)
 
     def batch(self, layer: int) -> KvBatch:
-        return KvBatch(
-            layer=layer, count=len(self.sequences), sequences=words(self.sequences)
-        )
+        return KvBatch(layer=layer, count=len(self.sequences), sequences=words(self.sequences))
 
     def append(self, layer: int, tokens: int, k: int, v: int) -> None:
         """Adds as many tokens to each sequence, from [sequence][token][head][dim]."""
         batch = self.batch(layer)
         batch.new_tokens = words([tokens] * batch.count)
-        self.call(
-            "kv_append", self.kv, byref(batch), c_void_p(k), c_void_p(v), self.stream
-        )
+        self.call("kv_append", self.kv, byref(batch), c_void_p(k), c_void_p(v), self.stream)
 
     @contextmanager
     def lease(self, layer: int) -> Iterator[KvView]:
         batch, view, lease = self.batch(layer), KvView(), c_void_p()
-        self.call(
-            "kv_acquire", self.kv, byref(batch), self.stream, byref(view), byref(lease)
-        )
+        self.call("kv_acquire", self.kv, byref(batch), self.stream, byref(view), byref(lease))
         try:
             yield view
         finally:
             self.call("release", lease)
 
-    def attend_leased(
-        self, layer: int, q_heads: int, q: int, out: int, workspace: int
-    ) -> None:
+    def attend_leased(self, layer: int, q_heads: int, q: int, out: int, workspace: int) -> None:
         query = KvQuery(
             flags=ATTEND_LEASED,
             q_heads=q_heads,
@@ -143,6 +133,4 @@ class Cache:
             workspace=workspace,
             workspace_bytes=self.info.workspace_bytes,
         )
-        self.call(
-            "kv_attend", self.kv, byref(self.batch(layer)), byref(query), self.stream
-        )
+        self.call("kv_attend", self.kv, byref(self.batch(layer)), byref(query), self.stream)

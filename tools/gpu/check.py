@@ -87,11 +87,7 @@ class Machine:
 
     def tests(self) -> list[Path]:
         """As `make test-gpu` lists them: by their sources, so one that was not built fails."""
-        sources = [
-            path
-            for path in ROOT.glob("tests/*/test_*")
-            if path.parent.name != "selftests"
-        ]
+        sources = [path for path in ROOT.glob("tests/*/test_*") if path.parent.name != "selftests"]
         programs = [
             self.build / path.relative_to(ROOT).with_suffix("")
             for path in sources
@@ -114,9 +110,7 @@ def check_sanitizer(machine: Machine) -> Iterator[Verdict]:
         "/usr/local/cuda/bin/compute-sanitizer"
     )
     if machine.simulated or not sanitizer:
-        yield Verdict(
-            NOT_RUN, "compute-sanitizer: it takes a GPU, and the CUDA toolkit on PATH"
-        )
+        yield Verdict(NOT_RUN, "compute-sanitizer: it takes a GPU, and the CUDA toolkit on PATH")
         return
     for tool, prefixes in SANITIZED.items():
         # Tests make driver calls fail on purpose, so only the kernels' errors count.
@@ -135,9 +129,7 @@ def check_sanitizer(machine: Machine) -> Iterator[Verdict]:
 
 def check_with_torch(name: str, machine: Machine) -> Iterator[Verdict]:
     if machine.simulated or not importlib.util.find_spec("torch"):
-        yield Verdict(
-            NOT_RUN, f"SDPA {name}: it takes a GPU, and a Python that has PyTorch"
-        )
+        yield Verdict(NOT_RUN, f"SDPA {name}: it takes a GPU, and a Python that has PyTorch")
         return
     script = Path(__file__).resolve().with_name("sdpa.py")
     outcome = machine.run(f"sdpa-{name}", sys.executable, script, name, machine.build)
@@ -157,9 +149,7 @@ def judge_report(name: str, report: dict[str, Any]) -> Iterator[Verdict]:
             if ratio is None:
                 yield Verdict(FAIL, f"{title}: no figure")
             elif report["backend"] != "cuda":
-                yield Verdict(
-                    NOT_RUN, f"{title}: the simulator's timings are not a GPU's"
-                )
+                yield Verdict(NOT_RUN, f"{title}: the simulator's timings are not a GPU's")
             else:
                 yield judge(
                     ratio >= target.bound if target.at_least else ratio <= target.bound,
@@ -170,9 +160,7 @@ def judge_report(name: str, report: dict[str, Any]) -> Iterator[Verdict]:
 
 def check_bench(name: str, machine: Machine) -> Iterator[Verdict]:
     flags = ("--json", *BENCH_FLAGS.get(name, ()))
-    outcome = machine.run(
-        f"bench-{name}", machine.build / "bin/vmem", "bench", name, *flags
-    )
+    outcome = machine.run(f"bench-{name}", machine.build / "bin/vmem", "bench", name, *flags)
     if outcome.status:
         yield outcome.failure(f"bench {name}")
     else:
@@ -235,9 +223,7 @@ def build_tests(arguments: argparse.Namespace) -> None:
     make = ["make", "-s", "--no-print-directory", f"-j{os.cpu_count()}"]
     steps = [["tools/setup/packages.sh", "build", "test"], [*make, "test-programs"]]
     if not arguments.sim:
-        steps.insert(
-            1, [*make, "build/kernels/vmem.fatbin" if arguments.pack else "need-gpu"]
-        )
+        steps.insert(1, [*make, "build/kernels/vmem.fatbin" if arguments.pack else "need-gpu"])
     for step in steps:
         if subprocess.run(step, cwd=ROOT, check=False).returncode:
             sys.exit(1)
@@ -262,9 +248,7 @@ def main() -> int:
             print(verdict, flush=True)
             words.append(verdict.word)
     passed = words.count(PASS)
-    print(
-        f"\n{passed} passed, {words.count(FAIL)} failed, {words.count(NOT_RUN)} not run"
-    )
+    print(f"\n{passed} passed, {words.count(FAIL)} failed, {words.count(NOT_RUN)} not run")
     return int(passed != len(words))
 
 

@@ -25,14 +25,10 @@ def pack(build: Path, target: Path) -> None:
     (target / "deps").mkdir()
     if jq := shutil.which("jq"):  # the command's tests use it
         shutil.copy(jq, target / "deps")
-    files = (
-        path for path in target.rglob("*") if path.is_file() and not path.is_symlink()
-    )
+    files = (path for path in target.rglob("*") if path.is_file() and not path.is_symlink())
     programs = [path for path in files if is_elf(path)]
     subprocess.run(["strip", "--strip-debug", *programs], check=True)
-    listing = subprocess.run(
-        ["ldd", *programs], capture_output=True, text=True, check=False
-    )
+    listing = subprocess.run(["ldd", *programs], capture_output=True, text=True, check=False)
     for name, path in set(re.findall(r"(\S+) => (/.+) \(0x", listing.stdout)):
         if not NATIVE.match(name):
             shutil.copy(path, target / "deps" / name)

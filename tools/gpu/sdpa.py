@@ -73,9 +73,7 @@ def noise(dtype: torch.dtype, *shape: int) -> Tensor:
 
 
 def random_layer(dtype: torch.dtype, batch: int, tokens: int) -> Layer:
-    return Layer(
-        noise(dtype, batch, tokens, KV_HEADS), noise(dtype, batch, tokens, KV_HEADS)
-    )
+    return Layer(noise(dtype, batch, tokens, KV_HEADS), noise(dtype, batch, tokens, KV_HEADS))
 
 
 @contextmanager
@@ -91,9 +89,7 @@ def cache_of(build: Path, layers: list[Layer], limit: int = 0) -> Iterator[Cache
         max_tokens=tokens,
         layers_per_group=1,
     )
-    with closing(
-        Cache(build, config, shape, torch.cuda.current_stream().cuda_stream)
-    ) as cache:
+    with closing(Cache(build, config, shape, torch.cuda.current_stream().cuda_stream)) as cache:
         for index, layer in enumerate(layers):
             cache.append(index, tokens, layer.k.data_ptr(), layer.v.data_ptr())
         yield cache
@@ -131,9 +127,7 @@ def capture(work: Callable[[], Tensor]) -> Callable[[], Tensor]:
 
 def with_strides_of(model: Tensor, values: Tensor) -> Tensor:
     """Plain memory with the same strides, for which PyTorch chooses the same kernel."""
-    plain = torch.empty_strided(
-        model.shape, model.stride(), dtype=model.dtype, device=DEVICE
-    )
+    plain = torch.empty_strided(model.shape, model.stride(), dtype=model.dtype, device=DEVICE)
     return plain.copy_(values)
 
 
@@ -146,15 +140,11 @@ def check_view(build: Path, dtype: torch.dtype) -> Iterator[Verdict]:
     with cache_of(build, layers, limit=128 << 20) as cache:
         for index, layer in enumerate(layers):
             with cache.lease(index) as view:
-                leased = Layer(
-                    tensor_at(view.k, view, layer.k), tensor_at(view.v, view, layer.v)
-                )
+                leased = Layer(tensor_at(view.k, view, layer.k), tensor_at(view.v, view, layer.v))
                 plain = Layer(*map(with_strides_of, leased, layer))
                 for method in (*fused_methods(q, plain), REFERENCE):
                     names.add(method.backend.name)
-                    direct.append(
-                        torch.equal(method.attend(q, leased), method.attend(q, plain))
-                    )
+                    direct.append(torch.equal(method.attend(q, leased), method.attend(q, plain)))
                     replay = capture(partial(method.attend, graph_q, leased))
                     replays.append((index, replay, method.attend(later_q, plain)))
         graph_q.copy_(later_q)
@@ -216,14 +206,10 @@ def check_speed(build: Path, batch: int, tokens: int) -> Iterator[Verdict]:
         for method in fused_methods(q, layout[0])
     }
     with cache_of(build, layers) as cache, ExitStack() as leases:
-        workspace = torch.empty(
-            cache.info.workspace_bytes, dtype=torch.uint8, device=DEVICE
-        )
+        workspace = torch.empty(cache.info.workspace_bytes, dtype=torch.uint8, device=DEVICE)
 
         def attend(index: int) -> Tensor:
-            cache.attend_leased(
-                index, Q_HEADS, q.data_ptr(), out.data_ptr(), workspace.data_ptr()
-            )
+            cache.attend_leased(index, Q_HEADS, q.data_ptr(), out.data_ptr(), workspace.data_ptr())
             return out
 
         for index in range(len(layers)):

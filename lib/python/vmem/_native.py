@@ -1,0 +1,124 @@
+# SPDX-License-Identifier: MIT
+"""Loads the library, turns its errors into exceptions, and owns its objects."""
+
+import ctypes
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ._abi import FUNCTIONS, KINDS, unsigned
+
+NATIVE = "vmem/libvmem-python.so"
+
+
+class Error(OSError):
+    """A failure of the library: `errno` is its code, and `strerror` names the cause."""
+
+
+class ClosedError(ValueError):
+    """The use of something whose memory has been given up."""
+
+
+def library_path() -> Path:
+    package = Path(__file__).resolve().parent
+    if chosen := os.environ.get("VMEM_LIBRARY_DIR"):
+        places = [Path(chosen).resolve()]
+    else:  # In a wheel, in a checkout, and installed.
+        places = [package / "lib", package.parent.parent.parent / "build/lib"]
+        places += [Path(sys.prefix, "lib"), Path("/usr/local/lib"), Path("/usr/lib")]
+    for place in places:
+        if (place / NATIVE).exists():
+            return place / NATIVE
+    raise ImportError(
+        f"{NATIVE} is not in {', '.join(map(str, places))}: "
+        "run make, or set VMEM_LIBRARY_DIR to the directory of libvmem.so.0"
+    )
+
+
+def _raiser(cause: Callable[[], bytes]) -> Callable[[int], None]:
+    def check(result: int) -> None:
+        if result:
+            raise Error(-result, os.fsdecode(cause()))
+
+    return check
+
+
+@functools.cache
+def library() -> Any:
+    loaded = ctypes.CDLL(str(library_path()))
+    for name, signature in FUNCTIONS.items():
+        function = getattr(loaded, name)
+        cause = loaded.vmpy_error if name.startswith("vmpy") else loaded.vmem_last_error
+        function.restype = KINDS.get(signature[0]) or _raiser(cause)
+        function.argtypes = [KINDS[letter] for letter in signature[2:]]
+    return loaded
+
+
+def version() -> str:
+    """The library's version, such as "0.1.0"."""
+    return str(library().vmem_version().decode())
+
+
+def parse_size(name: str, size: int | str) -> int:
+    if not isinstance(size, str):
+        return unsigned(name, size, 63)
+    if "\0" in size:
+        raise ValueError(f"{name}: {size!r} is not a size")
+    result = ctypes.c_uint64()
+    try:
+        library().vmpy_parse_size(name.encode(), os.fsencode(size), ctypes.byref(result))
+    except Error as error:
+        raise ValueError(error.strerror) from None
+    return result.value
+
+
+class Hold:
+    """One reference to a `struct vmpy_hold`, from a function whose last parameter receives it.
+
+    `with hold as pointer` keeps it alive through a call, whichever thread closes it meanwhile.
+    """
+
+    __slots__ = ("__weakref__", "_drop", "_lock", "_pointer", "_users", "closed", "handle", "what")
+
+    def __init__(self, what: str, make: Callable[..., None], *arguments: Any) -> None:
+        self.what = what
+        self.closed = False
+        self._users = 0
+        self._lock = threading.RLock()  # The collector may close it inside any of these methods.
+        self._pointer = ctypes.c_void_p()
+        self._drop = library().vmpy_drop  # Modules may be gone by the time of __del__().
+        make(*arguments, ctypes.byref(self._pointer))
+        self.handle: int = ctypes.c_uint64.from_address(self._pointer.value or 0).value
+
+    def __enter__(self) -> int:
+        with self._lock:
+            if self.closed:
+                raise ClosedError(f"the {self.what} is closed")
+            self._users += 1
+            return self._pointer.value or 0
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._users -= 1
+        if self.closed:
+            self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+            pointer = None if self._users else self._pointer.value
+            if pointer:
+                self._pointer.value = None
+        if pointer:
+            self._drop(pointer)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_drop"):
+            self.close()
+
+    def __reduce__(self) -> Any:
+        raise TypeError(f"a {self.what} of vmem cannot be copied or pickled")

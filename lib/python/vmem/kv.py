@@ -1,0 +1,262 @@
+# SPDX-License-Identifier: MIT
+"""KV caches whose sequences are contiguous at fixed addresses: <vmem/kv.h>, with tensors."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from . import _abi
+from ._abi import unsigned
+from ._lease import Array, BaseLease, dtype_name
+from ._native import Hold, library
+from ._pager import Pager, Stream, current
+
+if TYPE_CHECKING:
+    import torch
+    from typing_extensions import Self
+
+__all__ = ["Cache", "Cost", "Info", "View"]
+
+DTYPES = {"float16": 1, "bfloat16": 2}
+ELEMENT_BYTES = 2
+
+
+class Info(NamedTuple):
+    layers_per_group: int
+    sequences: int
+    workspace_bytes: int
+    overhead_bytes: int
+
+
+class Cost(NamedTuple):
+    stored_bytes: int
+    lease_bytes: int
+
+
+def _words(name: str, values: Sequence[int]) -> Any:
+    return (ctypes.c_uint32 * len(values))(*(unsigned(name, value) for value in values))
+
+
+def _batch(
+    layer: int, sequences: Sequence[int], new_tokens: Sequence[int] | None, padded_tokens: int = 0
+) -> _abi.KvBatch:
+    if new_tokens is not None and len(new_tokens) != len(sequences):
+        raise ValueError(f"{len(new_tokens)} counts of new tokens for {len(sequences)} sequences")
+    return _abi.KvBatch(
+        layer=layer,
+        count=len(sequences),
+        padded_tokens=padded_tokens,
+        sequences=_words("a sequence", sequences),
+        new_tokens=None if new_tokens is None else _words("new_tokens", new_tokens),
+    )
+
+
+class View(BaseLease):
+    """A lease on one layer of a batch. `layout` has the addresses and strides of `vmem_kv_view`."""
+
+    def __init__(
+        self, cache: Cache, hold: Hold, stream: int, layout: _abi.KvView, tokens: dict[int, int]
+    ) -> None:
+        self.cache = cache
+        self.layout = layout
+        self.tokens = tokens  # How many of each sequence can be read.
+        row = cache.kv_heads * cache.head_dim * ELEMENT_BYTES
+        pitch = layout.token_stride * ELEMENT_BYTES
+        extents = [
+            (self.start(base, sequence), (count - 1) * pitch + row)
+            for sequence, count in tokens.items()
+            for base in (layout.k, layout.v)
+            if count
+        ]
+        super().__init__(cache.pager, hold, stream, extents)
+
+    def start(self, base: int, sequence: int) -> int:
+        return int(base + sequence * self.layout.sequence_stride * ELEMENT_BYTES)
+
+    def _array(self, base: int, sequences: int | range) -> Array:
+        rows = sequences if isinstance(sequences, range) else range(sequences, sequences + 1)
+        if not rows or rows.step < 0 or not all(row in self.tokens for row in rows):
+            raise ValueError(f"the lease has the sequences {list(self.tokens)}, not {sequences}")
+        counts = {self.tokens[row] for row in rows}
+        if len(counts) > 1:
+            raise ValueError(f"the lengths {sorted(counts)} differ: lease with padded_tokens")
+        layout, cache = self.layout, self.cache
+        shape = [len(rows), counts.pop(), cache.kv_heads, cache.head_dim]
+        strides = [layout.sequence_stride * rows.step, layout.token_stride, layout.head_stride, 1]
+        skip = 0 if rows is sequences else 1
+        return Array(self, self.start(base, rows[0]), cache.dtype, shape[skip:], strides[skip:])
+
+    def k(self, sequences: int | range) -> torch.Tensor:
+        """[token][head][dim] of a sequence, or [sequence][token][head][dim] of a range of them."""
+        return self.lend(self._array(self.layout.k, sequences))
+
+    def v(self, sequences: int | range) -> torch.Tensor:
+        return self.lend(self._array(self.layout.v, sequences))
+
+
+class Cache:
+    """The keys and values of many sequences. Each method is the C call of the same name."""
+
+    def __init__(
+        self,
+        *,
+        dtype: object,
+        layers: int,
+        kv_heads: int,
+        head_dim: int,
+        max_sequences: int,
+        max_tokens: int,
+        layers_per_group: int = 0,
+        unmap: bool = False,
+        pager: Pager | None = None,
+    ) -> None:
+        self.dtype = dtype_name(dtype)
+        if self.dtype not in DTYPES:
+            raise TypeError(f"a KV cache holds float16 or bfloat16, not {self.dtype}")
+        config = _abi.KvConfig(
+            flags=_abi.KV_UNMAP * bool(unmap),
+            dtype=DTYPES[self.dtype],
+            layers=layers,
+            kv_heads=kv_heads,
+            head_dim=head_dim,
+            max_sequences=max_sequences,
+            max_tokens=max_tokens,
+            layers_per_group=layers_per_group,
+        )
+        self.kv_heads = kv_heads
+        self.head_dim = head_dim
+        self.pager = pager or current()
+        self.hold = self.pager.make(
+            "KV cache", self.pager.hold, library().vmpy_kv_create, ctypes.byref(config)
+        )
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        with self.hold:
+            getattr(library(), f"vmem_kv_{name}")(self.hold.handle, *arguments)
+
+    def _word(self, name: str, *arguments: Any) -> int:
+        result = ctypes.c_uint32()
+        self._call(name, *arguments, ctypes.byref(result))
+        return result.value
+
+    def info(self) -> Info:
+        raw = _abi.KvInfo()
+        self._call("info", ctypes.byref(raw))
+        return Info(*(getattr(raw, name) for name in Info._fields))
+
+    def cost(self, tokens: int) -> Cost:
+        raw = _abi.KvCost()
+        self._call("cost", unsigned("tokens", tokens), ctypes.byref(raw))
+        return Cost(raw.stored_bytes, raw.lease_bytes)
+
+    def add(self, *, stream: Stream = None) -> int:
+        return self._word("add", self.pager.stream_handle(stream))
+
+    def drop(self, sequence: int, *, stream: Stream = None) -> None:
+        self._call("drop", unsigned("sequence", sequence), self.pager.stream_handle(stream))
+
+    def truncate(self, sequence: int, tokens: int, *, stream: Stream = None) -> None:
+        numbers = unsigned("sequence", sequence), unsigned("tokens", tokens)
+        self._call("truncate", *numbers, self.pager.stream_handle(stream))
+
+    def length(self, sequence: int, layer: int = 0) -> int:
+        return self._word("length", unsigned("sequence", sequence), unsigned("layer", layer))
+
+    def extend(
+        self,
+        layer: int,
+        sequences: Sequence[int],
+        new_tokens: Sequence[int],
+        *,
+        stream: Stream = None,
+    ) -> None:
+        batch = _batch(layer, sequences, new_tokens)
+        self._call("extend", ctypes.byref(batch), self.pager.stream_handle(stream))
+
+    def lease(
+        self,
+        layer: int,
+        sequences: Sequence[int],
+        *,
+        new_tokens: Sequence[int] | None = None,
+        padded_tokens: int = 0,
+        stream: Stream = None,
+    ) -> View:
+        """Only the last `new_tokens` of each sequence may be written."""
+        batch, layout = _batch(layer, sequences, new_tokens, padded_tokens), _abi.KvView()
+        handle = self.pager.stream_handle(stream)
+        # Before the lease, which keeps a sequence from shrinking but not from growing.
+        tokens = {each: max(self.length(each, layer), padded_tokens) for each in sequences}
+        arguments = ctypes.byref(batch), handle, ctypes.byref(layout)
+        with self.hold as cache:
+            hold = Hold("lease", library().vmpy_kv_acquire, cache, *arguments)
+        view = View(self, hold, handle, layout, tokens)
+        self.pager.track(view)
+        return view
+
+    def _check(self, name: str, tensor: torch.Tensor, rows: int, heads: int) -> None:
+        wanted = f"{self.dtype}{[rows, heads, self.head_dim]} on {self.pager.torch_device}"
+        given = f"{dtype_name(tensor.dtype)}{list(tensor.shape)} on {tensor.device}"
+        if given != wanted:
+            raise ValueError(f"{name} must be {wanted}, and is {given}")
+
+    @contextmanager
+    def _on_device(self, tensor: torch.Tensor, *, output: bool = False) -> Iterator[int]:
+        """The address at which a kernel finds a tensor. An output must be contiguous."""
+        tensor = tensor.contiguous()
+        if not self.pager.simulated or not tensor.numel():
+            yield tensor.data_ptr()
+            return
+        native, data = library(), tensor.data_ptr()
+        staged = self.pager.make("copy", self.pager.hold, native.vmpy_stage, data, tensor.nbytes)
+        try:
+            yield staged.handle
+            if output:
+                with staged as pointer:
+                    native.vmpy_unstage(pointer, data)
+        finally:
+            staged.close()
+
+    def append(
+        self,
+        layer: int,
+        sequences: Sequence[int],
+        new_tokens: Sequence[int],
+        k: torch.Tensor,
+        v: torch.Tensor,
+    ) -> None:
+        """On the current stream. `k` and `v` are [token][head][dim], one sequence after another."""
+        batch = _batch(layer, sequences, new_tokens)
+        self._check("k", k, sum(new_tokens), self.kv_heads)
+        self._check("v", v, sum(new_tokens), self.kv_heads)
+        with self._on_device(k) as keys, self._on_device(v) as values:
+            self._call("append", ctypes.byref(batch), keys, values, self.pager.stream_handle())
+
+    def attend(
+        self, layer: int, sequences: Sequence[int], q: torch.Tensor, *, scale: float | None = None
+    ) -> torch.Tensor:
+        """On the current stream. `q` and the result are [sequence][query head][dim]."""
+        batch = _batch(layer, sequences, None)
+        heads = q.shape[1] if q.ndim > 1 else self.kv_heads
+        self._check("q", q, len(sequences), heads)
+        if scale == 0:
+            raise ValueError("scale is 0: pass None for 1 / sqrt(head_dim)")
+        out = q.new_empty(q.shape)
+        with self._on_device(q) as source, self._on_device(out, output=True) as target:
+            query = _abi.KvQuery(q_heads=heads, scale=float(scale or 0), q=source, out=target)
+            stream = self.pager.stream_handle()
+            self._call("attend", ctypes.byref(batch), ctypes.byref(query), stream)
+        return out
+
+    def close(self) -> None:
+        """Frees the cache, once its leases have ended."""
+        self.hold.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,70 @@
+# SPDX-License-Identifier: MIT
+"""vmem.kv, against PyTorch's attention."""
+
+import errno
+from typing import Any
+
+import pytest
+import torch
+
+import vmem
+
+
+def new_cache(**changes: Any) -> vmem.kv.Cache:
+    shape: dict[str, Any] = {"layers": 2, "kv_heads": 2, "head_dim": 64, "max_tokens": 100}
+    return vmem.kv.Cache(**{"dtype": torch.bfloat16, "max_sequences": 4} | shape | changes)
+
+
+def noise(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
+    return torch.randn(*shape, 64).to(vmem.current().torch_device, dtype)
+
+
+def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+    q, k, v = (each.float().transpose(0, 1) for each in (q[None], k, v))
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, enable_gqa=True)[:, 0]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_append_view_and_attend(pager: vmem.Pager, dtype: torch.dtype) -> None:
+    torch.manual_seed(0)
+    k, v, q = noise(30, 2, dtype=dtype), noise(30, 2, dtype=dtype), noise(2, 4, dtype=dtype)
+    with new_cache(dtype=dtype) as cache:
+        rows = [cache.add(), cache.add()]
+        cache.append(1, rows, [19, 11], k, v)
+        assert [cache.length(0, 1), cache.length(1, 1), cache.length(1, 0)] == [19, 11, 0]
+        expected = [attention(q[0], k[:19], v[:19]), attention(q[1], k[19:], v[19:])]
+        got = cache.attend(1, rows, q).float()
+        torch.testing.assert_close(got, torch.stack(expected), atol=0.02, rtol=0.02)
+        with cache.lease(1, rows, padded_tokens=19) as view:
+            assert torch.equal(view.k(0), k[:19])
+            assert torch.equal(view.v(range(2))[1, :11], v[19:])
+            assert not view.v(1)[11:].any()
+        cache.truncate(0, 5)
+        cache.drop(1)
+        assert (cache.length(0, 1), cache.info().sequences) == (5, 1)
+        assert cache.cost(5).stored_bytes == 2 << 20
+    assert pager.stats().stored_bytes == 0
+
+
+def test_bad_calls_are_named(pager: vmem.Pager) -> None:
+    with pytest.raises(TypeError, match="float32"):
+        new_cache(dtype=torch.float32)
+    with pytest.raises(ValueError, match="layers is -1"):
+        new_cache(layers=-1)
+    cache = new_cache()
+    rows = [cache.add(), cache.add()]
+    with pytest.raises(ValueError, match=r"k must be bfloat16\[4, 2, 64\]"):
+        cache.append(0, rows, [2, 2], noise(3, 2), noise(4, 2))
+    with pytest.raises(ValueError, match="1 counts"):
+        cache.extend(0, rows, [1])
+    with pytest.raises(ValueError, match="sequence"):
+        cache.drop(1 << 32)
+    with pytest.raises(vmem.Error) as caught:
+        cache.extend(0, rows, [1, 101])
+    assert caught.value.errno == errno.E2BIG
+    cache.extend(0, rows, [1, 2])
+    with cache.lease(0, rows) as view:
+        with pytest.raises(ValueError, match="padded_tokens"):
+            view.k(range(2))
+        with pytest.raises(ValueError, match="not 2"):
+            view.k(2)

@@ -1,0 +1,176 @@
+# SPDX-License-Identifier: MIT
+"""vmem.offload and paged tensors, against the same models in ordinary memory."""
+
+import copy
+import errno
+import io
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import pytest
+import torch
+from support import MIB, Opener, assert_same_output, generate, prompts, small_model
+from torch import nn
+
+import vmem
+
+WIDE: dict[str, Any] = {"hidden_size": 256, "intermediate_size": 2048, "num_hidden_layers": 5}
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_model_larger_than_device_and_ram(pager: vmem.Pager, mode: Any) -> None:
+    model, ids = small_model(**WIDE, tie_word_embeddings=True), prompts(2, 5)
+    expected = generate(copy.deepcopy(model).to(ids.device), ids, max_new_tokens=3)
+    with mode():
+        assert vmem.offload(model) is model
+        assert_same_output(generate(model, ids, max_new_tokens=3), expected)
+    assert model.lm_head.weight is model.model.embed_tokens.weight
+    assert pager.stats().moved_bytes.from_disk > 0
+
+
+def test_the_order_is_learned_and_clean_pages_are_not_written(open_pager: Opener) -> None:
+    pager = open_pager("28M", "64M")
+    model, ids = vmem.offload(small_model(**WIDE)), prompts(1, 1)
+    generate(model, ids, max_new_tokens=8)
+    before = pager.stats()
+    generate(model, ids, max_new_tokens=4)
+    after = pager.stats()
+    fetched = (after.moved_bytes.to_device - before.moved_bytes.to_device) / 4
+    assert 0 < fetched < 0.6 * after.stored_bytes  # By age, every page would miss.
+    assert after.moved_bytes.to_host <= after.stored_bytes  # Each page once, at most.
+
+
+@pytest.mark.parametrize("implementation", ["eager", "grouped_mm", "batched_mm"])
+def test_only_the_experts_in_use_are_fetched(open_pager: Opener, implementation: str) -> None:
+    pager = open_pager("16M", "128M")
+    shape = {"hidden_size": 256, "intermediate_size": 1024, "num_hidden_layers": 1}
+    model, ids = small_model("mixtral", num_local_experts=16, **shape), prompts(1, 1)
+    model.set_experts_implementation(implementation)
+    experts = model.model.layers[0].mlp.experts
+    assert experts.gate_up_proj.shape == (16, 2048, 256)  # One tensor, twice the device limit.
+    with torch.no_grad():
+        expected = copy.deepcopy(model).to(ids.device)(ids).logits
+        vmem.offload(model)
+        vmem.group("model").park()
+        before = pager.stats().moved_bytes.to_device
+        assert torch.equal(model(ids).logits, expected)
+    fetched = pager.stats().moved_bytes.to_device - before
+    # Of 48 MiB, two experts of 3 MiB, in at most four pages each, and the other weights' page.
+    assert 6 * MIB <= fetched <= 18 * MIB
+
+
+def test_an_embedding_larger_than_the_device(pager: vmem.Pager) -> None:
+    table = nn.Embedding(40_000, 256)
+    ids = torch.tensor([[39_999, 0], [20_000, 0]])
+    expected = table(ids).detach()
+    assert torch.equal(vmem.offload(table)(ids.to(pager.torch_device)).cpu(), expected)
+    assert torch.equal(table.weight.to_host()[ids], expected)  # type: ignore[attr-defined]
+
+
+@pytest.mark.parametrize("second_device", ["cpu", "meta"])
+def test_users_share_one_copy(pager: vmem.Pager, second_device: str) -> None:
+    first, ids = small_model(**WIDE), prompts(1, 4)
+    with torch.no_grad():
+        expected = copy.deepcopy(first).to(ids.device)(ids).logits
+    second = copy.deepcopy(first).to(second_device)
+    vmem.offload(first)
+    stored = pager.stats().stored_bytes
+    vmem.offload(second, share=first)
+    vmem.offload(first)
+    assert pager.stats().stored_bytes == stored
+
+    def use(model: Any) -> torch.Tensor:
+        with torch.no_grad(), vmem.hf.Cache(model) as cache:
+            logits: torch.Tensor = model(ids, past_key_values=cache).logits
+            return logits
+
+    with ThreadPoolExecutor(2) as threads:
+        for logits in threads.map(use, [first, first, first, second]):
+            torch.testing.assert_close(logits, expected)
+    del first
+    torch.testing.assert_close(use(second), expected)
+
+
+def test_other_weights_are_not_shared(pager: vmem.Pager) -> None:
+    first, second = vmem.offload(nn.Linear(4, 4)), nn.Linear(4, 4)
+    with pytest.raises(ValueError, match=r"weight: .* other values"):
+        vmem.offload(second, share=first)
+    with pytest.raises(ValueError, match="another shape"):
+        vmem.offload(nn.Linear(4, 5), share=first)
+    assert type(second.weight) is nn.Parameter
+
+
+def test_saving_loading_and_copying(pager: vmem.Pager, tmp_path: Path) -> None:
+    model, ids = vmem.offload(small_model(tie_word_embeddings=True)), prompts(1, 4)
+    original, file = small_model(tie_word_embeddings=True).state_dict(), io.BytesIO()
+    torch.save(model.state_dict(), file)
+    torch.testing.assert_close(torch.load(io.BytesIO(file.getvalue())), original, rtol=0, atol=0)
+    with pytest.raises(RuntimeError, match=r"vmem\.state_dict"):
+        model.save_pretrained(tmp_path)
+    model.save_pretrained(tmp_path, state_dict=vmem.state_dict(model))
+    saved = type(model).from_pretrained(tmp_path).state_dict()
+    torch.testing.assert_close(saved, original, rtol=0, atol=0)
+    twin, expected = copy.deepcopy(model), generate(model, ids)
+    model.load_state_dict({name: value + 1 for name, value in original.items()})
+    assert torch.equal(model.lm_head.weight.cpu(), original["lm_head.weight"] + 1)
+    assert_same_output(generate(twin.to(ids.device), ids), expected)
+
+
+def test_a_paged_tensor_acts_as_a_tensor(pager: vmem.Pager) -> None:
+    plain = torch.randn(6, 8, device=pager.torch_device).t()
+    paged = vmem.group("g").store(plain)
+    assert paged.stride() == plain.stride()
+    for tensor in (plain, paged):
+        tensor[2:4, ::2].mul_(3)
+        tensor[5] = tensor[0]
+        tensor.unbind(1)[1].zero_()
+        torch.add(tensor[7], 1, out=tensor[6])
+        tensor.data[0, 0] = 5
+    assert paged.tolist() == plain.tolist()
+    assert torch.equal(paged.reshape(-1), plain.reshape(-1))
+    assert torch.equal(paged.t().view(torch.int16), plain.t().view(torch.int16))
+    assert paged[:0].sum() == 0
+    with paged[1].lease() as row:
+        row.fill_(4)
+    assert paged[1, 2].item() == 4
+    misuses: list[Any] = [paged.data_ptr, paged.t_, lambda: paged.resize_(99)]
+    for misuse in [*misuses, lambda: setattr(paged, "data", plain)]:
+        with pytest.raises(RuntimeError, match="paged tensor"):
+            misuse()
+
+
+def test_a_failed_operation_holds_no_lease(pager: vmem.Pager) -> None:
+    layer = vmem.offload(nn.Linear(4, 4))
+    with pytest.raises(RuntimeError, match="shapes") as caught:
+        layer(torch.ones(3, 5, device=pager.torch_device))
+    vmem.group("model").park()
+    assert caught.traceback
+
+
+def test_a_dropped_model_frees_its_memory(pager: vmem.Pager) -> None:
+    model = vmem.offload(nn.Sequential(*[nn.Linear(700, 700) for _ in range(5)]))
+    assert pager.stats().stored_bytes > 8 * MIB
+    del model
+    assert pager.stats().stored_bytes == 0
+
+
+def test_what_cannot_be_offloaded_is_named_and_left_alone(open_pager: Opener) -> None:
+    pager = open_pager("8M", "4M", "4M")
+    odd = nn.Module()
+    odd.scales = nn.Parameter(torch.zeros(2, dtype=torch.float8_e5m2fnuz))
+    cases: list[tuple[nn.Module, type[Exception], str]] = [
+        (odd, TypeError, "1.scales: .*float8_e5m2fnuz"),
+        (nn.LSTM(2, 2), TypeError, r"1 \(LSTM\)"),
+        (nn.Linear(2, 2, device="meta"), TypeError, "1.weight: .*meta"),
+        (nn.Linear(2048, 1024), vmem.Error, rf"{errno.E2BIG}\] .*1.weight"),
+        (nn.Embedding(8192, 1024), vmem.Error, rf"{errno.ENOSPC}\] the weights take 32 MiB"),
+    ]
+    for module, kind, words in cases:
+        model = nn.Sequential(nn.Linear(2, 2), module)
+        with pytest.raises(kind, match=words):
+            vmem.offload(model)
+        assert type(model[0].weight) is nn.Parameter
+    assert pager.stats().leases == 0
+    with pytest.raises(RuntimeError, match=r"before vmem\.offload"):
+        vmem.offload(nn.Linear(2, 2)).half()
