@@ -4,6 +4,10 @@
 
 #define BEHIND 2 /* how far from its predicted place a lease may turn up, in leases */
 #define AHEAD 4
+#define SKIP_SHARE 16 /* of a cycle: what a program may skip, once the cycle is known */
+#define ASIDE_SHARE 8 /* of a cycle: a page that was used so recently is a busy one */
+#define MOST_ASIDES 128
+#define CONTEXT_SHIFT 4 /* so a context forgets a lease after 16 more */
 #define CONFIDENT 2
 #define CERTAIN 8
 #define HORIZON 4096 /* leases that are predicted at once */
@@ -25,15 +29,27 @@ void vm_history_begin(struct vm_history *history)
 	history->log[history->latest % VM_HISTORY_LEASES] =
 		(struct vm_logged_lease){ .start = history->key_count };
 	history->oldest = 0;
+	history->came_true = false;
 }
 
 void vm_history_add(struct vm_history *history, uint64_t key, uint64_t *last_lease)
 {
-	history->keys[history->key_count++ % VM_HISTORY_PAGES] = key;
+	uint64_t place = history->key_count++ % VM_HISTORY_PAGES;
+	uint64_t seen = *last_lease / VM_HISTORY_PAGES, gap = 0;
+
+	history->keys[place] = key;
 	history->log[history->latest % VM_HISTORY_LEASES].signature += vm_mix(key);
-	if (*last_lease && (!history->oldest || *last_lease < history->oldest))
-		history->oldest = *last_lease;
-	*last_lease = history->latest;
+	/* A page of several addresses is followed by the first. */
+	if (seen == history->latest)
+		return;
+	if (remembered(history, seen)) {
+		gap = history->latest - seen;
+		history->reuses[*last_lease % VM_HISTORY_PAGES] = gap;
+	}
+	history->reuses[place] = gap;
+	if (seen && (!history->oldest || seen < history->oldest))
+		history->oldest = seen;
+	*last_lease = history->latest * VM_HISTORY_PAGES + place;
 }
 
 static void advance(struct vm_history *history, uint64_t leases)
@@ -62,43 +78,102 @@ static uint64_t successor(const struct vm_history *history, uint64_t seen)
 	return seen + (2 * pages_of(history, history->latest) > pages_of(history, seen));
 }
 
-/* Whether the latest lease is the predicted one, or near it. */
+/* The latest lease repeats @lease, so its pages should come round as they did then. */
+static void inherit_reuses(struct vm_history *history, uint64_t lease)
+{
+	uint64_t from = logged(history, lease)->start, to = logged(history, history->latest)->start;
+
+	for (; to < history->key_count; from++, to++)
+		if (history->keys[from % VM_HISTORY_PAGES] == history->keys[to % VM_HISTORY_PAGES])
+			history->reuses[to % VM_HISTORY_PAGES] =
+				history->reuses[from % VM_HISTORY_PAGES];
+}
+
+/* Whether the latest lease is the predicted one, or near it, or an aside among busy pages. */
 static bool follow(struct vm_history *history)
 {
-	uint64_t next = history->next, seen = history->oldest;
+	uint64_t next = history->next, seen = history->oldest, cycle = history->latest - next;
+	bool busy = seen && history->latest - seen < cycle / ASIDE_SHARE;
 
-	if (!remembered(history, next) || next == history->latest)
+	if (!remembered(history, next) || !cycle)
 		return false;
+	if (!busy)
+		history->asides = 0;
 	if (logged(history, next)->signature == logged(history, history->latest)->signature) {
+		inherit_reuses(history, next);
+		history->came_true = true;
 		advance(history, 1);
 		return true;
 	}
-	if (!seen || seen + BEHIND < next || seen > next + AHEAD)
+	if (!seen || seen + BEHIND < next)
 		return false;
+	if (seen > next + vm_max(AHEAD, history->confidence >= CONFIDENT ? cycle / SKIP_SHARE : 0))
+		return busy && ++history->asides < vm_min(cycle / 4, MOST_ASIDES);
 	if (seen >= next && successor(history, seen) > next)
 		advance(history, successor(history, seen) - next);
 	return true;
 }
 
+/* Files the latest lease under its context, and returns the one that last had the same, or 0. */
+static uint64_t swap_context(struct vm_history *history)
+{
+	struct vm_logged_lease *latest = &history->log[history->latest % VM_HISTORY_LEASES];
+	uint64_t context = (logged(history, history->latest - 1)->context << CONTEXT_SHIFT) +
+			   latest->signature;
+	uint16_t *slot = &history->by_context[vm_mix(context) % VM_HISTORY_CONTEXTS];
+	uint64_t twin = history->latest - (history->latest - *slot) % VM_HISTORY_LEASES;
+
+	latest->context = context;
+	*slot = history->latest % VM_HISTORY_LEASES;
+	if (twin == history->latest || !remembered(history, twin))
+		return 0;
+	return logged(history, twin)->context == context ? twin : 0;
+}
+
+static void leap(struct vm_history *history, uint64_t next)
+{
+	history->next = next;
+	history->progress += 2 * HORIZON;
+	history->asides = 0;
+}
+
 void vm_history_end(struct vm_history *history)
 {
-	uint64_t seen = history->oldest;
+	uint64_t seen = history->oldest, twin = swap_context(history);
 
 	if (follow(history))
 		return;
+	if (twin) {
+		inherit_reuses(history, twin);
+		leap(history, twin + 1);
+		return;
+	}
 	/* New pages, and those just used, tell nothing of the place in a cycle. */
 	if (!remembered(history, seen) || seen + 1 == history->latest)
 		return;
 	history->confidence /= 2;
-	if (history->confidence)
-		return;
-	history->next = successor(history, seen);
-	history->progress += 2 * HORIZON;
+	if (!history->confidence)
+		leap(history, successor(history, seen));
+}
+
+struct vm_outlook vm_history_outlook(const struct vm_history *history, size_t index)
+{
+	uint64_t place = (logged(history, history->latest)->start + index) % VM_HISTORY_PAGES;
+
+	return (struct vm_outlook){ history->reuses[place], history->came_true };
 }
 
 bool vm_history_confident(const struct vm_history *history)
 {
 	return history->confidence >= CONFIDENT && remembered(history, history->next);
+}
+
+void vm_history_rewind(const struct vm_history *history, struct vm_forecast *forecast, uint64_t due)
+{
+	if (due <= history->progress || due > forecast->due)
+		return;
+	forecast->due = due;
+	forecast->position = logged(history, history->next + (due - history->progress - 1))->start;
 }
 
 bool vm_history_predict(const struct vm_history *history, struct vm_forecast *forecast,

@@ -4,7 +4,8 @@
  *
  * The history logs every lease, and follows the program through the log one cycle behind: what
  * came after this lease last time is predicted to come after it now. Leases need not repeat
- * exactly, since a lease is also recognised by the page of it that was used longest ago.
+ * exactly, since a lease is also recognised by the page of it that was used longest ago. Where
+ * pages are used several times in a cycle that misleads, and the latest leases together tell.
  */
 #ifndef VM_POLICY_HISTORY_H
 #define VM_POLICY_HISTORY_H
@@ -12,23 +13,36 @@
 #include "base/util.h"
 
 #define VM_HISTORY_LEASES (1 << 16) /* the longest cycle that can be learned */
-#define VM_HISTORY_PAGES (1 << 18)
+#define VM_HISTORY_PAGES (1 << 21)  /* and the pages that its leases may name, counting repeats */
+#define VM_HISTORY_CONTEXTS (1 << 17)
 
 /* Leases are numbered from 1. All zeros is an empty history. */
 struct vm_history {
 	uint64_t keys[VM_HISTORY_PAGES];
+	uint16_t
+		reuses[VM_HISTORY_PAGES]; /* leases until the page's next use; a guess until then */
 	struct vm_logged_lease {
 		uint64_t start; /* in `keys`, not yet wrapped */
 		uint64_t signature;
+		uint64_t context; /* a hash of the signatures up to this one, the last 16 */
 	} log[VM_HISTORY_LEASES];
+	uint16_t by_context[VM_HISTORY_CONTEXTS]; /* the place in `log` of each one's latest */
 	uint64_t key_count;
 	uint64_t latest;
 
 	uint64_t next;     /* the logged lease that the next one should resemble; 0 if lost */
 	uint64_t progress; /* grows as `next` does, and leaps when it is found anew */
 	unsigned int confidence;
+	bool came_true;  /* the latest lease is exactly the predicted one */
+	uint64_t asides; /* unforeseen leases of busy pages, since the last of any other */
 
 	uint64_t oldest; /* of the lease being logged: the earliest last use of any of its pages */
+};
+
+/* What the history says of one use of a page. */
+struct vm_outlook {
+	uint32_t reuse; /* in how many leases it should be used again; 0 if unknown */
+	bool foreseen;  /* this use was predicted */
 };
 
 /* A reader's place among the predictions. All zeros is the start. */
@@ -39,16 +53,23 @@ struct vm_forecast {
 
 /*
  * Logs a lease. @key names a page, and is 0 for one that would not be worth fetching. @last_lease
- * is the page's own, 0 at first, and is kept up to date here.
+ * is the page's own mark, 0 at first, and is kept up to date here.
  */
 void vm_history_begin(struct vm_history *history);
 void vm_history_add(struct vm_history *history, uint64_t key, uint64_t *last_lease);
 void vm_history_end(struct vm_history *history);
+
+/* Of the latest lease's page number @index. */
+struct vm_outlook vm_history_outlook(const struct vm_history *history, size_t index);
 
 bool vm_history_confident(const struct vm_history *history);
 
 /* The next predicted page, if any, moving past what is outdated; `position++` consumes it. */
 bool vm_history_predict(const struct vm_history *history, struct vm_forecast *forecast,
 			uint64_t *key);
+
+/* A page that was predicted for @due has been evicted, so the reader must meet it again. */
+void vm_history_rewind(const struct vm_history *history, struct vm_forecast *forecast,
+		       uint64_t due);
 
 #endif

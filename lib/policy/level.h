@@ -7,11 +7,18 @@
  * tier, the ring. Among pages that are reused equally often, those of lowest rank are fixed; ranks
  * follow the golden ratio, which spreads the streamed pages evenly over any cycle. A page that is
  * reused much sooner than a fixed one takes its place.
+ *
+ * Where reuse is no sweep (pattern.h), every page that is used becomes fixed, and another makes
+ * way: the one whose next use seems furthest off, or else the one used least often.
  */
 #ifndef VM_POLICY_LEVEL_H
 #define VM_POLICY_LEVEL_H
 
 #include "base/list.h"
+#include "policy/heap.h"
+#include "policy/history.h"
+#include "policy/pattern.h"
+#include "policy/ring.h"
 
 #define VM_RANKS 256
 
@@ -25,16 +32,23 @@ enum vm_urgency {
 
 /* One page at one level. Times count leased bytes. */
 struct vm_entry {
-	struct vm_list order;   /* on one of the level's lists while it could be evicted */
-	struct vm_list by_rank; /* likewise, if fixed */
-	uint64_t last_use;      /* 0 before the first */
-	uint64_t interval;      /* between uses, bursts left out; 0 if unknown */
-	uint64_t due;           /* the history's progress by which it is predicted to be used */
+	struct vm_list order;    /* on one of the level's lists while it could be evicted */
+	struct vm_list by_rank;  /* likewise, if fixed */
+	struct vm_heap by_worth; /* likewise, if `appraised` */
+	uint64_t last_use;       /* 0 before the first */
+	uint64_t interval;       /* between uses, bursts left out; 0 if unknown */
+	uint64_t due;            /* the history's progress by which it is predicted to be used */
 	uint64_t hint_expiry;
+	uint64_t lease; /* of the last use, by the level's count */
+	uint32_t reuse; /* leases from that one to the foreseen next use; 0 if unknown */
+	uint32_t uses;  /* as of `era`; each later one halves them */
+	uint32_t era;
 	uint32_t size;
 	uint8_t rank;
 	bool fixed;
+	bool appraised;
 	bool hot;     /* reused so often that its rank does not count */
+	bool paused;  /* its last gap was taken for a pause */
 	bool evicted; /* since its last use */
 };
 
@@ -46,6 +60,9 @@ struct vm_moment {
 
 struct vm_level {
 	struct vm_moment now;
+	uint64_t leases;
+	uint64_t lease_bytes; /* of the present one */
+	uint64_t known_bytes; /* of the pages that have been used, and not forgotten */
 	uint64_t fixed_bytes;
 
 	/* Each list has the entry that joined it first at its front. */
@@ -54,14 +71,20 @@ struct vm_level {
 	struct vm_list hinted;
 	struct vm_list fixed;
 	struct vm_list ranks[VM_RANKS];
+	struct vm_heap *least_worth; /* empty in a sweep */
+	/* The latest fixed page whose time is over: its phase in a sweep, else its burst. */
+	struct vm_entry *former;
 
 	uint64_t ring;
-	uint64_t least_ring;
 	bool ring_follows_leases;
-	uint64_t reloaded[3]; /* streamed bytes that this lease and the two before brought back */
-	uint64_t epoch_need;  /* the largest ring that this epoch called for */
-	uint64_t epoch_start;
-	uint64_t cycle; /* the interval of the last page that came back */
+	struct vm_ring_gauge gauge;
+
+	struct vm_pattern pattern;
+	uint64_t usual_at;      /* when a page last came round in its usual time */
+	uint64_t unusual_bytes; /* of new pages and long unused ones, since */
+	int64_t credit;         /* bytes that prefetch may still waste */
+	uint64_t era_start;
+	uint32_t era;
 };
 
 /* @ordinal counts pages in the order of their first use. */
@@ -72,9 +95,22 @@ void vm_level_init(struct vm_level *level, uint64_t least_ring, bool ring_follow
 /* For a tier whose other pages are used where they are, and never streamed through it. */
 void vm_level_abolish_ring(struct vm_level *level);
 
-/* Starts a lease; vm_level_use() then names each of its pages. */
+/*
+ * Starts a lease; vm_level_use() then names each of its pages, and says whether that one passes
+ * through the tier, so that the next tier down should make room for it.
+ */
 void vm_level_begin(struct vm_level *level, const struct vm_moment *now);
-void vm_level_use(struct vm_level *level, struct vm_entry *entry);
+bool vm_level_use(struct vm_level *level, struct vm_entry *entry);
+
+/*
+ * The same, with what the history says. A level that never hears that, or whose ring does not
+ * follow its leases, assumes one long sweep.
+ */
+bool vm_level_use_foreseen(struct vm_level *level, struct vm_entry *entry,
+			   struct vm_outlook outlook);
+
+/* Whether the history's predictions are worth fetching. */
+bool vm_level_foreseeable(const struct vm_level *level);
 
 /* A use of a page that is outside the tier and may stay there: one use alone earns it no place. */
 void vm_level_use_from_afar(struct vm_level *level, struct vm_entry *entry);

@@ -178,7 +178,7 @@ static void expected_pages_are_only_taken_on_demand(void **state)
 	struct vm_entry *entry = NULL;
 	size_t streamed = 0, all = 0;
 
-	sweep(0, 1100, 10, 3);
+	sweep(0, 1600, 10, 3);
 	while ((entry = vm_level_victim(level, NULL, VM_PREDICTED))) {
 		if (streamed++ % 2)
 			vm_level_hint(level, entry, model->clock + PAGE);

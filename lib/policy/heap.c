@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: MIT
+/* A pairing heap (Fredman, Sedgewick, Sleator and Tarjan, 1986). */
+#include "policy/heap.h"
+
+/* The root that results has no meaningful `next` or `previous`. */
+static struct vm_heap *meld(struct vm_heap *a, struct vm_heap *b)
+{
+	struct vm_heap *high, *low;
+
+	if (!a || !b)
+		return a ? a : b;
+	high = a->key > b->key ? a : b;
+	low = high == a ? b : a;
+	low->previous = high;
+	low->next = high->child;
+	if (low->next)
+		low->next->previous = low;
+	high->child = low;
+	return high;
+}
+
+static struct vm_heap *meld_siblings(struct vm_heap *node)
+{
+	struct vm_heap *pairs = NULL, *root = NULL;
+
+	while (node) {
+		struct vm_heap *rest = node->next ? node->next->next : NULL;
+		struct vm_heap *pair = meld(node, node->next);
+
+		pair->next = pairs;
+		pairs = pair;
+		node = rest;
+	}
+	while (pairs) {
+		struct vm_heap *rest = pairs->next;
+
+		root = meld(root, pairs);
+		pairs = rest;
+	}
+	return root;
+}
+
+void vm_heap_insert(struct vm_heap **root, struct vm_heap *node, uint64_t key)
+{
+	*node = (struct vm_heap){ .key = key };
+	*root = meld(*root, node);
+}
+
+void vm_heap_remove(struct vm_heap **root, struct vm_heap *node)
+{
+	struct vm_heap *heir = meld_siblings(node->child), *follower;
+
+	if (node == *root) {
+		*root = heir;
+		return;
+	}
+	follower = heir ? heir : node->next;
+	if (node->next)
+		node->next->previous = heir ? heir : node->previous;
+	if (heir) {
+		heir->next = node->next;
+		heir->previous = node->previous;
+	}
+	if (node->previous->child == node)
+		node->previous->child = follower;
+	else
+		node->previous->next = follower;
+}

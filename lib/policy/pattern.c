@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: MIT
+/* What kind of reuse a program shows. */
+#include "policy/pattern.h"
+
+/* Percentages. Between the two of a pair, a verdict stands. */
+#define ALIKE 80
+#define UNLIKE 70
+#define REPEATING 75
+#define ERRATIC 50
+
+#define NEAR_BINS 14       /* shorter gaps, under a tenth of a cycle, leave a sweep even */
+#define REFETCH_SHARE 50   /* of a window's bytes, which a sweep may lose within bursts */
+#define CRAMPED 3          /* two windows of three: one may be the ring's learning its size */
+#define EVIDENCE_SHARE 8   /* of the capacity: the least bytes for a verdict */
+#define EVIDENCE_LEASES 32 /* likewise */
+
+static int bin_of(uint64_t gap)
+{
+	int zeros = __builtin_clzll(gap | 1);
+
+	return 4 * (63 - zeros) + (int)(gap << zeros >> 61 & 3);
+}
+
+static uint64_t least_gap_of(int bin)
+{
+	return (uint64_t)(4 + bin % 4) << 61 >> (63 - bin / 4);
+}
+
+void vm_pattern_return(struct vm_pattern *pattern, uint32_t size, uint64_t gap, bool foreseen)
+{
+	pattern->window.bytes += size;
+	pattern->window.by_gap[bin_of(gap)] += size;
+	pattern->window.longest_gap = vm_max(pattern->window.longest_gap, gap);
+	pattern->sample.bytes += size;
+	pattern->sample.foreseen_bytes += foreseen ? size : 0;
+	pattern->sample.grown = true;
+}
+
+void vm_pattern_burst(struct vm_pattern *pattern, uint32_t size, bool refetched)
+{
+	pattern->window.burst_bytes += size;
+	pattern->window.refetched_bytes += refetched ? size : 0;
+}
+
+static bool falls_short(bool did, double part, double whole)
+{
+	return 100 * part < (did ? ALIKE : UNLIKE) * whole;
+}
+
+/* The room that a bin's pages would take if they stayed, times how long. */
+static double waiting(const struct vm_window *window, int bin)
+{
+	return (double)window->by_gap[bin] * (double)least_gap_of(bin);
+}
+
+static void judge_gaps(struct vm_pattern *pattern)
+{
+	const struct vm_window *window = &pattern->window;
+	double all = 0, most = 0;
+	uint64_t near = 0;
+	int cycle = 1; /* the upper of two bins, since a cycle's gaps may straddle an edge */
+
+	for (int bin = 1; bin < VM_GAP_BINS; bin++) {
+		double pair = waiting(window, bin - 1) + waiting(window, bin);
+
+		all += waiting(window, bin);
+		if (pair > most) {
+			most = pair;
+			cycle = bin;
+		}
+	}
+	for (int bin = cycle > NEAR_BINS ? cycle - NEAR_BINS : 0; bin < VM_GAP_BINS; bin++)
+		near += window->by_gap[bin];
+	pattern->aperiodic = falls_short(pattern->aperiodic, most, all);
+	pattern->uneven = falls_short(pattern->uneven,
+				      (double)(window->by_gap[cycle - 1] + window->by_gap[cycle]),
+				      (double)near);
+}
+
+static void judge_window(struct vm_pattern *pattern, uint64_t clock)
+{
+	struct vm_window *window = &pattern->window;
+	/* A window should hold a whole cycle, but one long pause should not stretch it. */
+	uint64_t length = vm_min(window->longest_gap, 2 * (clock - window->start));
+
+	judge_gaps(pattern);
+	pattern->bursty = window->burst_bytes > 2 * window->bytes;
+	/* Leaving the sweep ends the refetching, so only an end of the bursts leads back. */
+	if (window->refetched_bytes > window->bytes / REFETCH_SHARE)
+		pattern->cramped = vm_min(pattern->cramped + 2, CRAMPED);
+	else if (pattern->cramped < CRAMPED || window->burst_bytes < window->bytes / EVIDENCE_SHARE)
+		pattern->cramped -= pattern->cramped > 0;
+	*window = (struct vm_window){ .start = clock, .length = length };
+}
+
+static void judge_sample(struct vm_pattern *pattern, uint64_t clock)
+{
+	pattern->erratic = 100 * pattern->sample.foreseen_bytes <
+			   (pattern->erratic ? REPEATING : ERRATIC) * pattern->sample.bytes;
+	if (!pattern->erratic)
+		pattern->repeated_at = clock;
+	pattern->sample = (struct vm_sample){ 0 };
+}
+
+static enum vm_pattern_kind kind_of(const struct vm_pattern *pattern, uint64_t clock)
+{
+	/* A new sequence looks erratic until it has come round once. */
+	bool learning =
+		pattern->repeated_at && clock - pattern->repeated_at < 2 * pattern->window.length;
+
+	if (!pattern->aperiodic && pattern->cramped < CRAMPED)
+		return pattern->uneven ? VM_BURSTS : VM_SWEEP;
+	if (!pattern->erratic)
+		return VM_SEQUENCE;
+	return pattern->cramped == CRAMPED || pattern->bursty || learning ? VM_BURSTS : VM_CHANCE;
+}
+
+bool vm_pattern_judge(struct vm_pattern *pattern, uint64_t clock, uint64_t capacity)
+{
+	enum vm_pattern_kind before = pattern->kind;
+	uint64_t evidence = capacity / EVIDENCE_SHARE;
+
+	pattern->sample.leases += pattern->sample.grown;
+	pattern->sample.grown = false;
+	if (pattern->sample.leases >= EVIDENCE_LEASES && pattern->sample.bytes > evidence)
+		judge_sample(pattern, clock);
+	if (clock - pattern->window.start >= pattern->window.length &&
+	    pattern->window.bytes > evidence)
+		judge_window(pattern, clock);
+	pattern->kind = kind_of(pattern, clock);
+	return pattern->kind != before;
+}

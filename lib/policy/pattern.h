@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: MIT */
+/* What kind of reuse a program shows, which decides how a level evicts. Pure, like level.h. */
+#ifndef VM_POLICY_PATTERN_H
+#define VM_POLICY_PATTERN_H
+
+#include "base/util.h"
+
+#define VM_GAP_BINS 256 /* four for each power of two */
+
+enum vm_pattern_kind {
+	VM_SWEEP,    /* pages come round after about equal times, as in decoding */
+	VM_SEQUENCE, /* after times that differ, in leases that repeat, as in training */
+	VM_BURSTS,   /* each page keeps a rhythm of its own, though the leases do not repeat */
+	VM_CHANCE,   /* with no rhythm, as experts do */
+};
+
+/* All zeros is a sweep. Times count leased bytes. */
+struct vm_pattern {
+	enum vm_pattern_kind kind;
+
+	/* The gaps between uses are judged on a window of about a cycle. */
+	struct vm_window {
+		uint64_t start;
+		uint64_t length;
+		uint64_t longest_gap;
+		uint64_t bytes;
+		uint64_t by_gap[VM_GAP_BINS];
+		uint64_t burst_bytes;
+		uint64_t refetched_bytes; /* of those */
+	} window;
+	bool aperiodic;       /* no one gap accounts for most of the time that pages wait */
+	bool uneven;          /* many pages also come round well within that gap */
+	bool bursty;          /* most uses follow others of the same page closely */
+	unsigned int cramped; /* rises while pages are lost between two such uses */
+
+	/* Whether leases repeat is judged on a shorter sample. */
+	struct vm_sample {
+		uint64_t bytes;
+		uint64_t foreseen_bytes;
+		uint64_t leases;
+		bool grown; /* by the latest lease */
+	} sample;
+	bool erratic;
+	uint64_t repeated_at;
+};
+
+/* A page has come round after @gap, in a lease that the history had @foreseen or not. */
+void vm_pattern_return(struct vm_pattern *pattern, uint32_t size, uint64_t gap, bool foreseen);
+
+/* A page that has long gaps too is used again at once. */
+void vm_pattern_burst(struct vm_pattern *pattern, uint32_t size, bool refetched);
+
+/* Comes before each lease's pages. True if the kind has changed. */
+bool vm_pattern_judge(struct vm_pattern *pattern, uint64_t clock, uint64_t capacity);
+
+#endif
