@@ -9,7 +9,8 @@ bool vm_ahead_wanted(const struct vmem *vm)
 {
 	return !vm_list_empty(&vm->hints) || vm->device.used > vm->device.account.target ||
 	       vm->host.used > vm->host.account.target || vm->clock < vm->pressure_until ||
-	       (vm->tally[VM_EVICTED] && vm_history_confident(vm->history)) ||
+	       (vm->tally[VM_EVICTED] && vm_history_confident(vm->history) &&
+		vm_level_foreseeable(&vm->device_level)) ||
 	       vm_fences_crowded(&vm->fences);
 }
 
@@ -18,6 +19,8 @@ static struct vm_mapping *predicted(struct vmem *vm, struct vm_forecast *forecas
 {
 	uint64_t address;
 
+	if (!vm_level_foreseeable(&vm->device_level))
+		return NULL;
 	for (; *looks && vm_history_predict(vm->history, forecast, &address);
 	     forecast->position++) {
 		struct vm_mapping *mapping = vm_mapping_at(vm, address);

@@ -45,6 +45,7 @@ int vm_evict(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency)
 	if (step != VM_DONE)
 		return step;
 	page->resumes = vm->standing.suspending;
+	vm_history_rewind(vm->history, &vm->forecast, page->on_device.due);
 	vm_level_evicted(&vm->device_level, &page->on_device);
 	vm_page_drop_frame(vm, page);
 	if (frame->draining)

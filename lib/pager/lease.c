@@ -64,18 +64,22 @@ static void teach_policy(struct vmem *vm, const struct vmem_lease *lease)
 	vm_level_begin(&vm->host_level, &now);
 	for (size_t i = 0; i < lease->count; i++) {
 		struct vm_page *page = lease->claims[i].page;
+		bool passing = !page->keepers;
 
 		/* Once for a page of several addresses. */
 		if (page->seen_by != vm->gatherings)
 			continue;
 		page->seen_by = 0;
 		if (!page->keepers && !page->grounded)
-			vm_level_use(&vm->device_level, &page->on_device);
+			passing = vm_level_use_foreseen(&vm->device_level, &page->on_device,
+							vm_history_outlook(vm->history, i));
+		else if (page->on_device.fixed)
+			passing = false;
 		/* RAM serves what the device streams, and no other page. */
-		if (page->keepers || page->on_device.fixed)
-			vm_level_dismiss(&vm->host_level, &page->on_host);
-		else
+		if (passing)
 			vm_level_use(&vm->host_level, &page->on_host);
+		else
+			vm_level_dismiss(&vm->host_level, &page->on_host);
 	}
 }
 

@@ -10,7 +10,6 @@
 #include "pager/mover.h"
 #include "pager/process.h"
 
-#define LARGEST_PAGE (32 * MIB) /* where a copy's cost dwarfs a mapping's */
 #define WIDEST_WINDOW (256 * MIB)
 
 const char *vmem_last_error(void)
@@ -108,9 +107,7 @@ static void plan(struct vmem *vm)
 	vm->disk.limit = limits->disk;
 	if (limits->disk > 128 * MIB)
 		vm->disk.limit -= vm_div_up(limits->disk, 64 * GIB) * VM_SLOT_SIZE;
-	vm->large_page = VMEM_PAGE_SIZE;
-	while (vm->large_page < LARGEST_PAGE && 2 * vm->large_page <= smallest / 8)
-		vm->large_page *= 2;
+	vm->large_page = vm_large_page(smallest);
 	/* With more than this unused, some tier has room for a page of either size. */
 	if (limits->host)
 		elbow_room = tiers * (vm->large_page - VMEM_PAGE_SIZE) + VMEM_PAGE_SIZE;
@@ -122,8 +119,7 @@ static void plan(struct vmem *vm)
 	vm->device.limit = limits->device;
 	vm->host.limit = limits->host;
 	vm->disk_window = vm_max(vm_min(limits->host / 8, WIDEST_WINDOW), vm->large_page);
-	vm_level_init(&vm->device_level,
-		      vm_max(vm_min(limits->device / 32, WIDEST_WINDOW), 2 * VMEM_PAGE_SIZE), true);
+	vm_level_init(&vm->device_level, vm_least_device_ring(limits->device), true);
 	vm_level_init(&vm->host_level, 2 * vm->disk_window, false);
 }
 
