@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: MIT */
+/* A launch trace, resolved into leases on ranges of one address space, as the shim would take them.
+ */
+#ifndef TOOLS_BENCH_LAUNCHES_H
+#define TOOLS_BENCH_LAUNCHES_H
+
+#include <vmem/vmem.h>
+
+#include "base/error.h"
+#include "base/util.h"
+
+#define LAUNCHES_SPACE (16 * TIB) /* all that a trace allocates, freed or not */
+
+struct range {
+	uint64_t start;
+	uint64_t end;
+};
+
+struct ranges {
+	struct range *at;
+	size_t count;
+	size_t room;
+};
+
+struct event {
+	enum { EVENT_LEASE, EVENT_FREE, EVENT_STEP } kind;
+	double microseconds;
+	size_t first; /* of its ranges */
+	size_t count;
+};
+
+/* All zeros is an empty trace. */
+struct launches {
+	struct event *events;
+	size_t count;
+	size_t room;
+	struct ranges ranges;
+	size_t ranges_taken; /* by events; the next event gets the rest */
+
+	struct ranges
+		extents;      /* whole pages, in order: each holds an allocation or several small */
+	struct range packing; /* what is left of the page that small allocations share */
+	uint64_t space;
+	uint64_t live_bytes;
+	uint64_t peak_bytes;
+};
+
+void launches_destroy(struct launches *trace);
+
+/* Reads a file, or the standard input for "-". */
+int launches_read(struct launches *trace, const char *path);
+
+#define LAUNCHES_GENERATED "cycle|phases|turns|varying|streams|experts|million|million-random"
+
+/* @name is one of the above. The same arguments give the same trace. */
+int launches_generate(struct launches *trace, const char *name, uint64_t steps, uint64_t seed);
+
+/* Repeats the last step until there are @steps. */
+int launches_extend(struct launches *trace, uint64_t steps);
+
+size_t launches_steps(const struct launches *trace);
+
+/* For the reader and the generator. A lease is of the ranges named since the last event. */
+int ranges_insert(struct ranges *ranges, size_t index, struct range range);
+int launches_allocate(struct launches *trace, uint64_t bytes, struct range *allocation);
+int launches_free(struct launches *trace, struct range allocation);
+int launches_name(struct launches *trace, struct range range);
+int launches_lease(struct launches *trace, double microseconds);
+int launches_step(struct launches *trace);
+
+#endif

@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: MIT
+/* vmem bench policy: what the policy fetches on a launch trace, and how long its steps take. */
+#include "bench/policy.h"
+
+#include <math.h>
+
+#include "base/settings.h"
+#include "base/size.h"
+#include "bench/bench.h"
+#include "policy/level.h"
+
+#define DEFAULT_LIMIT "80%"
+#define GENERATED_STEPS 40
+
+static bool generate;
+static uint64_t steps;
+static uint64_t seed = 1;
+
+static const struct flag flags[] = {
+	FLAG_NUMBER("steps", &steps, 1, 100000,
+		    "repeat the last step until there are N; a generated trace has 40"),
+	FLAG_SWITCH("generate", &generate, "TRACE is not a file, but one of the names above"),
+	FLAG_NUMBER("seed", &seed, 0, UINT32_MAX, "of a generated trace"),
+	FLAG_END,
+};
+
+enum {
+	BY_VMEM,
+	BY_DEMAND,
+	BY_OPTIMUM,
+	BY_OPTIMUM_LESS_ROOM,
+	BY_LRU,
+	BY_LFU,
+	BY_LEAST_STALE,
+	BY_ALL
+};
+
+static const struct contender {
+	const char *key;
+	const char *name;
+	enum baseline baseline;
+} contenders[BY_ALL] = {
+	[BY_VMEM] = { .key = "vmem" },
+	[BY_DEMAND] = { .key = "vmem_without_prefetch" },
+	[BY_OPTIMUM] = { "optimum", "the offline optimum", OPTIMUM },
+	[BY_OPTIMUM_LESS_ROOM] = { "optimum_less_room", "the same, less the room for prefetch",
+				   OPTIMUM },
+	[BY_LRU] = { "lru", "LRU", LRU },
+	[BY_LFU] = { "lfu", "LFU", LFU },
+	[BY_LEAST_STALE] = { "least_stale", "Least-Stale", LEAST_STALE },
+};
+
+struct study {
+	struct launches trace;
+	struct layout pages;
+	struct layout runs;
+	uint64_t limit;
+	uint64_t largest_lease;
+	uint64_t room;
+	size_t steady; /* the event that starts the last quarter of the steps */
+	size_t steady_steps;
+	double compute_us; /* of those */
+	struct outcome outcomes[BY_ALL];
+};
+
+static int load_trace(struct launches *trace, const char *operand)
+{
+	int err;
+
+	if (generate)
+		return launches_generate(trace, operand, steps ? steps : GENERATED_STEPS, seed);
+	err = launches_read(trace, operand);
+	return err ? err : launches_extend(trace, steps);
+}
+
+static int choose_limit(struct study *study)
+{
+	const char *text = vm_setting_text(VM_SET_DEVICE_LIMIT);
+	int err = vm_size_parse("--device-limit", text ? text : DEFAULT_LIMIT,
+				study->trace.peak_bytes, &study->limit);
+
+	if (!err && study->limit < VMEM_PAGE_SIZE)
+		return vm_fail(EINVAL,
+			       "--device-limit: %s holds no page of %s (a percentage is of the "
+			       "trace's peak, %s): raise it",
+			       VM_SIZE(study->limit), VM_SIZE(VMEM_PAGE_SIZE),
+			       VM_SIZE(study->trace.peak_bytes));
+	study->limit = vm_round_down(study->limit, VMEM_PAGE_SIZE);
+	return err;
+}
+
+static void survey(struct study *study)
+{
+	size_t wanted = vm_div_up(launches_steps(&study->trace), 4);
+
+	for (size_t i = study->trace.count; i--;) {
+		const struct event *event = &study->trace.events[i];
+		size_t count = event->kind == EVENT_LEASE ? layout_gather(&study->runs, event) : 0;
+		uint64_t bytes = 0;
+
+		while (count--)
+			bytes += study->runs.sizes[study->runs.gathered[count]];
+		study->largest_lease = vm_max(study->largest_lease, bytes);
+		if (study->steady_steps == wanted)
+			continue;
+		study->steady = i;
+		study->steady_steps += event->kind == EVENT_STEP;
+		study->compute_us += event->microseconds;
+	}
+	study->room =
+		vm_round_down(vm_min(2 * study->largest_lease, study->limit / 10), VMEM_PAGE_SIZE);
+}
+
+static int replay(struct study *study, int who)
+{
+	struct outcome *outcome = &study->outcomes[who];
+
+	outcome->steady = study->steady;
+	if (who == BY_VMEM || who == BY_DEMAND)
+		return replay_vmem(&study->pages, who == BY_VMEM, study->limit, outcome);
+	return replay_baseline(&study->runs, contenders[who].baseline,
+			       study->limit - (who == BY_OPTIMUM_LESS_ROOM ? study->room : 0),
+			       outcome);
+}
+
+static void set(struct bench_run *run, json_t *object, const char *key, json_t *value)
+{
+	if (json_object_set_new(object, key, value) != 0)
+		run->incomplete = true;
+}
+
+static json_t *whole(uint64_t value)
+{
+	return json_integer((json_int_t)value);
+}
+
+static void report_bytes(struct bench_run *run, const struct study *study)
+{
+	double ours = (double)study->outcomes[BY_VMEM].fetched_bytes / GIB;
+	json_t *fetched = json_object();
+
+	for (int who = 0; who < BY_ALL; who++) {
+		uint64_t bytes = study->outcomes[who].fetched_bytes;
+
+		set(run, fetched, contenders[who].key, whole(bytes));
+		if (contenders[who].name)
+			bench_report(run, &(struct bench_row){ "fetched", ours, "GiB",
+							       contenders[who].name,
+							       (double)bytes / GIB });
+	}
+	set(run, run->report, "fetched_bytes", fetched);
+	set(run, run->report, "wasted_bytes", whole(study->outcomes[BY_VMEM].wasted_bytes));
+	set(run, run->report, "allocated_bytes", whole(study->trace.peak_bytes));
+	set(run, run->report, "device_limit", whole(study->limit));
+	set(run, run->report, "largest_lease_bytes", whole(study->largest_lease));
+	set(run, run->report, "prefetch_room_bytes", whole(study->room));
+	set(run, run->report, "steps", whole(launches_steps(&study->trace)));
+	set(run, run->report, "pages", whole(study->pages.count));
+	bench_note(run, "The trace has %zu steps and peaks at %s; its largest lease is %s.",
+		   launches_steps(&study->trace), VM_SIZE(study->trace.peak_bytes),
+		   VM_SIZE(study->largest_lease));
+	bench_note(run,
+		   "The limit is %s, and the room for prefetch %s. vmem prefetched %s in vain.",
+		   VM_SIZE(study->limit), VM_SIZE(study->room),
+		   VM_SIZE(study->outcomes[BY_VMEM].wasted_bytes));
+}
+
+static void report_steps(struct bench_run *run, const struct study *study)
+{
+	const struct outcome *outcomes = study->outcomes;
+	double count = (double)study->steady_steps;
+	double link_us = (double)outcomes[BY_OPTIMUM_LESS_ROOM].steady_bytes / LINK_BYTES_PER_US;
+	double floor_us = fmax(study->compute_us, link_us) / count;
+	double ours = outcomes[BY_VMEM].steady_us / count;
+	double demand = outcomes[BY_DEMAND].steady_us / count;
+
+	bench_report(run, &(struct bench_row){ "steady step", ours / 1e3, "ms", "the floor",
+					       floor_us / 1e3 });
+	bench_report(run, &(struct bench_row){ "the same without prefetch", demand / 1e3, "ms",
+					       "the floor", floor_us / 1e3 });
+	set(run, run->report, "step_microseconds",
+	    json_pack("{sf sf sf sf}", contenders[BY_VMEM].key, ours, contenders[BY_DEMAND].key,
+		      demand, "floor", floor_us, "compute", study->compute_us / count));
+	bench_note(run, "Steps are timed in a model of a 50 GB/s link, over the last %zu.",
+		   study->steady_steps);
+}
+
+static void report(struct bench_run *run, const struct study *study)
+{
+	const struct outcome *ours = &study->outcomes[BY_VMEM];
+	double ns = (double)ours->cpu_ns / (double)vm_max(ours->page_uses, 1);
+
+	report_bytes(run, study);
+	if (study->steady_steps)
+		report_steps(run, study);
+	else
+		bench_note(run, "The trace marks no steps, so none is timed.");
+	bench_report(run,
+		     &(struct bench_row){ .name = "CPU time a page", .value = ns, .unit = "ns" });
+	set(run, run->report, "nanoseconds_per_page", json_real(ns));
+}
+
+static int measure(struct bench_run *run)
+{
+	struct study study = { 0 };
+	int err = load_trace(&study.trace, run->operand);
+
+	if (!err)
+		err = choose_limit(&study);
+	if (!err)
+		err = layout_as_pager(&study.pages, &study.trace, vm_large_page(study.limit));
+	if (!err)
+		err = layout_by_use(&study.runs, &study.trace);
+	if (!err)
+		survey(&study);
+	for (int who = 0; !err && who < BY_ALL; who++)
+		err = replay(&study, who);
+	if (!err)
+		report(run, &study);
+	layout_destroy(&study.pages);
+	layout_destroy(&study.runs);
+	launches_destroy(&study.trace);
+	return err;
+}
+
+BENCH(policy, .summary = "bytes fetched on a launch trace, beside LRU, LFU and the optimum",
+      .about =
+	      "Replays a launch trace through the pager's policy and its baselines, with no GPU.\n"
+	      "A percentage in --device-limit is of the trace's peak; the default is " DEFAULT_LIMIT
+	      ".\nGenerated traces: " LAUNCHES_GENERATED ".",
+      .examples = "  vmem bench policy --device-limit 80% --steps 40 decode.trace\n"
+		  "  vmem bench policy --device-limit 25% --generate experts --json\n",
+      .operand = "TRACE", .flags = flags, .measure = measure);

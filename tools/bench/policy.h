@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: MIT */
+/* The parts of vmem bench policy: a trace cut into pages, and the policies that replay it. */
+#ifndef TOOLS_BENCH_POLICY_H
+#define TOOLS_BENCH_POLICY_H
+
+#include "bench/launches.h"
+
+#define LINK_BYTES_PER_US 50e3
+
+struct layout {
+	const struct launches *trace;
+	size_t count;
+	uint64_t *sizes;
+	uint32_t *page_at; /* for each VMEM_PAGE_SIZE of the address space */
+
+	/* What layout_gather() found. */
+	uint32_t *gathered;
+	uint64_t *seen_in;
+	uint64_t gatherings;
+};
+
+/* As the pager cuts a bulk region: pages of @large_page, then small ones. */
+int layout_as_pager(struct layout *layout, const struct launches *trace, uint64_t large_page);
+
+/* Into runs of small pages that are always named together, which a baseline may evict in part. */
+int layout_by_use(struct layout *layout, const struct launches *trace);
+
+void layout_destroy(struct layout *layout);
+
+/* Puts the pages that @event names, each once, into `gathered`, and returns their number. */
+size_t layout_gather(struct layout *layout, const struct event *event);
+
+/* What a replay cost. Its steady part begins at the event @steady, which no policy hears of. */
+struct outcome {
+	size_t steady;
+	uint64_t fetched_bytes;
+	uint64_t steady_bytes;
+
+	/* Of replay_vmem() alone. */
+	uint64_t wasted_bytes; /* prefetched, and evicted or freed before any use */
+	double steady_us;
+	uint64_t page_uses;
+	uint64_t cpu_ns;
+};
+
+enum baseline { OPTIMUM, LRU, LFU, LEAST_STALE };
+
+int replay_baseline(struct layout *layout, enum baseline baseline, uint64_t limit,
+		    struct outcome *outcome);
+int replay_vmem(struct layout *layout, bool prefetch, uint64_t limit, struct outcome *outcome);
+
+#endif
