@@ -42,7 +42,10 @@ struct vmem_config {
 };
 
 enum vmem_reserve_flags {
-	/* Large pages (vmem_stats.bulk_page_bytes), for data that is used whole, like weights. */
+	/*
+	 * Large pages (vmem_stats.bulk_page_bytes), for data that is used whole, like weights. What
+	 * is left after the last whole one is made of small pages.
+	 */
 	VMEM_RESERVE_BULK = 1 << 0,
 	/*
 	 * An evicted page stays mapped to a frame that other pages share, so bringing it back is a
