@@ -19,6 +19,7 @@ static struct model {
 	size_t residents;
 	size_t misses;
 	uint64_t clock;
+	bool foresight; /* the level hears what the history says, as a device's does */
 } * model;
 
 static int make_model(void **state)
@@ -29,6 +30,14 @@ static int make_model(void **state)
 	vm_level_init(&model->level, CAPACITY / 32 * PAGE, true);
 	for (size_t i = 0; i < PAGES; i++)
 		vm_entry_init(&model->entries[i], PAGE, i);
+	return 0;
+}
+
+static int make_device_model(void **state)
+{
+	if (make_model(state))
+		return -1;
+	model->foresight = true;
 	return 0;
 }
 
@@ -69,7 +78,11 @@ static void lease(size_t first, size_t count)
 	now.progress = model->history.progress;
 	vm_level_begin(&model->level, &now);
 	for (size_t page = first; page < first + count; page++) {
-		vm_level_use(&model->level, &model->entries[page]);
+		if (model->foresight)
+			vm_level_use_foreseen(&model->level, &model->entries[page],
+					      vm_history_outlook(&model->history, page - first));
+		else
+			vm_level_use(&model->level, &model->entries[page]);
 		if (!model->resident[page])
 			bring_in(page);
 	}
@@ -97,11 +110,14 @@ static void what_fits_never_misses_again(void **state)
 static void a_cycle_misses_its_overflow_and_the_ring(void **state)
 {
 	static const size_t lengths[] = { 1100, 1500, 2000, 4000 };
+	/* With foresight, the new pages of a longer cycle are taken for a new phase at first. */
+	int cycles = model->foresight ? 5 : 4;
 
 	for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
 		size_t overflow = lengths[i] - CAPACITY;
 
-		assert_in_range(sweep(0, lengths[i], 10, 4), overflow, overflow + CAPACITY / 20);
+		assert_in_range(sweep(0, lengths[i], 10, cycles), overflow,
+				overflow + CAPACITY / 20);
 	}
 }
 
@@ -259,6 +275,181 @@ static void prediction_outlasts_the_log(void **state)
 	assert_int_equal(next_prediction(), 0);
 }
 
+static void a_reader_can_go_back_to_an_evicted_page(void **state)
+{
+	struct vm_forecast forecast = { 0 };
+	uint64_t key, due = 0;
+
+	sweep(0, 100, 5, 2);
+	for (; vm_history_predict(&model->history, &forecast, &key); forecast.position++)
+		due = key - 1 == 42 ? forecast.due : due;
+	vm_history_rewind(&model->history, &forecast, 0);
+	assert_false(vm_history_predict(&model->history, &forecast, &key));
+	vm_history_rewind(&model->history, &forecast, due);
+	assert_true(vm_history_predict(&model->history, &forecast, &key));
+	assert_int_equal(key - 1, 40);
+}
+
+static size_t forward_and_back(size_t pages, int cycles)
+{
+	for (int cycle = 0; cycle < cycles; cycle++) {
+		sweep(0, pages, 10, 1);
+		for (size_t end = pages; end; end -= 10)
+			lease(end - 10, 10);
+	}
+	return model->misses;
+}
+
+static void forward_and_back_is_evicted_by_next_use(void **state)
+{
+	assert_in_range(forward_and_back(1500, 5), 2 * 500, 2 * (500 + CAPACITY / 32));
+	assert_int_equal(model->level.pattern.kind, VM_SEQUENCE);
+	sweep(0, 310, 10, 1);
+	assert_int_equal(next_prediction(), 310);
+	/* Page 300 is next used on the way back, after the 119 leases beyond it, twice. */
+	assert_int_equal(vm_history_outlook(&model->history, 0).reuse, 2 * 119 + 1);
+	assert_in_range(sweep(0, 1500, 10, 8), 500, 500 + CAPACITY / 20);
+	assert_int_equal(model->level.pattern.kind, VM_SWEEP);
+}
+
+static void a_new_phase_is_fetched_only_once(void **state)
+{
+	sweep(0, 900, 10, 5);
+	sweep(2000, 600, 10, 1);
+	assert_int_equal(sweep(2000, 600, 10, 1), 0);
+	sweep(2000, 600, 10, 20);
+	assert_in_range(sweep(0, 900, 10, 1), 500, 550);
+	assert_int_equal(sweep(0, 900, 10, 1), 0);
+}
+
+static void a_scan_beside_a_cycle_leaves_it_alone(void **state)
+{
+	size_t scanned = 1000;
+
+	sweep(0, 900, 10, 3);
+	model->misses = 0;
+	for (size_t use = 0; use < 2700; use += 10, scanned += 10) {
+		lease(use % 900, 10);
+		lease(scanned, 10);
+	}
+	assert_int_equal(model->misses, 2700);
+}
+
+/* By their counts alone, the old pages would stay for good. */
+static void chance_forgets_pages_that_are_no_longer_used(void **state)
+{
+	uint64_t seed = 3;
+
+	for (int use = 0; use < 100000; use++)
+		lease(vm_random(&seed) % 900, 1);
+	assert_int_equal(model->level.pattern.kind, VM_CHANCE);
+	assert_false(vm_level_foreseeable(&model->level));
+	for (int use = 0; use < 30000; use++) {
+		model->misses = use == 25000 ? 0 : model->misses;
+		lease(2000 + vm_random(&seed) % 900, 1);
+	}
+	assert_in_range(model->misses, 0, 50);
+}
+
+static void wasted_prefetch_stops_until_predictions_hold_again(void **state)
+{
+	struct vm_entry *streamed = &model->entries[0];
+
+	sweep(0, 1500, 10, 5);
+	while (!streamed->evicted)
+		streamed++;
+	for (int wasted = 0; vm_level_foreseeable(&model->level); wasted++) {
+		assert_true(wasted < CAPACITY / 10);
+		vm_level_evicted(&model->level, streamed);
+	}
+	sweep(0, 1500, 10, 1);
+	assert_true(vm_level_foreseeable(&model->level));
+}
+
+static size_t check_heap(const struct vm_heap *root)
+{
+	static const struct vm_heap *waiting[PAGES];
+	size_t count = 0;
+
+	if (root)
+		waiting[count++] = root;
+	for (size_t i = 0; i < count; i++) {
+		for (const struct vm_heap *child = waiting[i]->child; child; child = child->next) {
+			assert_true(child->key <= waiting[i]->key && count < PAGES);
+			waiting[count++] = child;
+		}
+	}
+	return count;
+}
+
+static void check_books(void)
+{
+	size_t fixed = 0, appraised = 0, known = 0, victims = 0;
+	struct vm_entry *victim = NULL;
+
+	for (size_t page = 0; page < PAGES; page++) {
+		fixed += model->entries[page].fixed;
+		appraised += model->entries[page].appraised;
+		known += model->entries[page].last_use != 0;
+	}
+	assert_int_equal(fixed * PAGE, model->level.fixed_bytes);
+	assert_int_equal(known * PAGE, model->level.known_bytes);
+	assert_int_equal(appraised, check_heap(model->level.least_worth));
+	while ((victim = vm_level_victim(&model->level, victim, VM_DEMANDED)))
+		assert_true(model->resident[victim - model->entries] && victims++ < CAPACITY);
+	assert_int_equal(victims, model->residents);
+}
+
+static void meddle(uint64_t random)
+{
+	size_t page = random / 4 % 1500;
+	struct vm_entry *entry = &model->entries[page];
+
+	if (random % 4 == 0) {
+		vm_level_hint(&model->level, entry, model->clock + random / 8192 % 100 * PAGE);
+	} else if (random % 4 == 1) {
+		vm_level_predict(&model->level, entry, model->history.progress + random / 8192 % 9);
+	} else if (random % 4 == 2) {
+		vm_level_dismiss(&model->level, entry);
+	} else {
+		vm_level_offer(&model->level, entry, false);
+		vm_level_forget(&model->level, entry);
+		model->residents -= model->resident[page];
+		model->resident[page] = false;
+		model->last_lease[page] = 0;
+	}
+}
+
+static void the_books_hold_through_every_change_of_pattern(void **state)
+{
+	unsigned int kinds = 0;
+	uint64_t seed = 4;
+
+	for (int round = 0; round < 400; round++) {
+		int manner = round / 20 % 4;
+
+		if (manner == 0)
+			sweep(round / 80 * 500, 1500, 10, 1);
+		else if (manner == 1)
+			forward_and_back(1500, 1);
+		for (int use = 0; manner > 1 && use < 150; use++)
+			lease(vm_random(&seed) % 1500, 1 + vm_random(&seed) % 20);
+		for (int i = 0; i < 10; i++)
+			meddle(vm_random(&seed));
+		check_books();
+		kinds |= 1 << model->level.pattern.kind;
+	}
+	assert_int_equal(kinds, (1 << (VM_CHANCE + 1)) - 1);
+	vm_level_abolish_ring(&model->level);
+	forward_and_back(1500, 5);
+	check_books();
+	assert_int_equal(model->level.pattern.kind, VM_SWEEP);
+}
+
+#define DEVICE_TEST(test)                                                            \
+	{                                                                            \
+#test " (with foresight)", test, make_device_model, free_model, NULL \
+	}
 #define MODEL_TEST(test) cmocka_unit_test_setup_teardown(test, make_model, free_model)
 
 int main(void)
@@ -278,6 +469,19 @@ int main(void)
 		MODEL_TEST(leases_that_change_are_still_followed),
 		MODEL_TEST(random_use_is_seldom_predicted),
 		MODEL_TEST(prediction_outlasts_the_log),
+		MODEL_TEST(a_reader_can_go_back_to_an_evicted_page),
+		DEVICE_TEST(what_fits_never_misses_again),
+		DEVICE_TEST(a_cycle_misses_its_overflow_and_the_ring),
+		DEVICE_TEST(the_classes_come_to_rest),
+		DEVICE_TEST(bursts_of_use_do_not_upset_a_cycle),
+		DEVICE_TEST(a_new_phase_takes_over),
+		DEVICE_TEST(frequent_pages_stay_where_there_is_no_cycle),
+		DEVICE_TEST(forward_and_back_is_evicted_by_next_use),
+		DEVICE_TEST(a_new_phase_is_fetched_only_once),
+		DEVICE_TEST(a_scan_beside_a_cycle_leaves_it_alone),
+		DEVICE_TEST(chance_forgets_pages_that_are_no_longer_used),
+		DEVICE_TEST(wasted_prefetch_stops_until_predictions_hold_again),
+		DEVICE_TEST(the_books_hold_through_every_change_of_pattern),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

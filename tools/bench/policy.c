@@ -179,8 +179,9 @@ static void report_steps(struct bench_run *run, const struct study *study)
 	bench_report(run, &(struct bench_row){ "the same without prefetch", demand / 1e3, "ms",
 					       "the floor", floor_us / 1e3 });
 	set(run, run->report, "step_microseconds",
-	    json_pack("{sf sf sf sf}", contenders[BY_VMEM].key, ours, contenders[BY_DEMAND].key,
-		      demand, "floor", floor_us, "compute", study->compute_us / count));
+	    json_pack("{sf sf sf sf sf}", contenders[BY_VMEM].key, ours, contenders[BY_DEMAND].key,
+		      demand, "floor", floor_us, "compute", study->compute_us / count, "link",
+		      link_us / count));
 	bench_note(run, "Steps are timed in a model of a 50 GB/s link, over the last %zu.",
 		   study->steady_steps);
 }

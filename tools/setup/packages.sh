@@ -20,6 +20,7 @@ table() {
 		build    libcsv-dev        header  csv.h
 		test     libcmocka-dev     header  cmocka.h
 		test     jq                program jq
+		test     xz-utils          program xz
 		lint     clang-format      program ${CLANG_FORMAT:-clang-format}
 		lint     clang-tidy        program ${CLANG_TIDY:-clang-tidy}
 		lint     shellcheck        program shellcheck
