@@ -109,6 +109,15 @@ bool sim_is_covered(uint64_t start, uint64_t size)
 	return true;
 }
 
+static CUmemAccess_flags rights_of(const struct sim_device *device,
+				   const struct sim_mapping *mapping)
+{
+	if (mapping->origin == SIM_ALLOCATED && !mapping->pool &&
+	    (mapping->backing->device->peers >> device->ordinal & 1))
+		return CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+	return mapping->access[device->ordinal];
+}
+
 struct sim_backing *sim_translate(const struct sim_device *device, uint64_t address,
 				  uint64_t overwrite, struct sim_window *window)
 {
@@ -116,7 +125,7 @@ struct sim_backing *sim_translate(const struct sim_device *device, uint64_t addr
 	struct sim_backing *backing;
 	uint64_t offset;
 
-	if (!mapping || mapping->access[device->ordinal] == CU_MEM_ACCESS_FLAGS_PROT_NONE)
+	if (!mapping || rights_of(device, mapping) == CU_MEM_ACCESS_FLAGS_PROT_NONE)
 		return NULL;
 	backing = mapping->backing;
 	offset = backing->device ? vm_round_down(address - mapping->range.start, SIM_GRANULE) : 0;
@@ -124,7 +133,7 @@ struct sim_backing *sim_translate(const struct sim_device *device, uint64_t addr
 	window->end = mapping->range.end;
 	if (backing->device)
 		window->end = vm_min(window->end, window->start + SIM_GRANULE);
-	window->writable = mapping->access[device->ordinal] == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+	window->writable = rights_of(device, mapping) == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
 	window->on_host = !backing->device;
 	backing->users++;
 	window->shadow = sim_backing_shadow(backing, offset,
@@ -134,6 +143,13 @@ struct sim_backing *sim_translate(const struct sim_device *device, uint64_t addr
 		return backing;
 	sim_backing_unuse(backing);
 	return NULL;
+}
+
+/* The driver gives no base for mapped host memory. */
+static uint64_t base_of(const struct sim_mapping *mapping)
+{
+	return mapping->origin == SIM_MAPPED && !mapping->backing->device ? 0 :
+									    mapping->range.start;
 }
 
 /* Gives the driver's defaults if @mapping is NULL. False for an attribute that is not simulated. */
@@ -152,8 +168,18 @@ static bool describe(const struct sim_mapping *mapping, CUpointer_attribute attr
 	case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
 		*(int *)answer = device ? device->ordinal : mapping ? 0 : CU_DEVICE_INVALID;
 		return true;
+	case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+		*(unsigned int *)answer = 0;
+		return true;
+	case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+		*(CUdeviceptr *)answer = mapping ? base_of(mapping) : 0;
+		return true;
+	case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+		*(size_t *)answer = mapping ? mapping->range.end - mapping->range.start : 0;
+		return true;
+	default:
+		return false;
 	}
-	return false;
 }
 
 CUresult sim_PointerGetAttribute(void *answer, CUpointer_attribute attribute, CUdeviceptr address)
@@ -183,11 +209,8 @@ CUresult sim_MemGetAddressRange(CUdeviceptr *base, size_t *size, CUdeviceptr add
 
 	if (!mapping)
 		return CUDA_ERROR_NOT_FOUND;
-	/* The driver gives no base for mapped host memory. */
 	if (base)
-		*base = mapping->origin == SIM_MAPPED && !mapping->backing->device ?
-				0 :
-				mapping->range.start;
+		*base = base_of(mapping);
 	if (size)
 		*size = mapping->range.end - mapping->range.start;
 	return CUDA_SUCCESS;

@@ -10,6 +10,7 @@
 
 #define HOST_ALLOC_FLAGS 0x07
 #define HOST_REGISTER_FLAGS 0x0f
+#define PITCH 512
 #define UNREGISTER_POLL_US 100
 
 struct allocation {
@@ -41,6 +42,8 @@ static void destroy_allocation(struct sim_object *object)
 	struct sim_mapping *mapping = &((struct allocation *)object)->mapping;
 
 	if (mapping->backing) {
+		if (mapping->pool)
+			sim_pool_credit(mapping->pool, mapping->backing->size);
 		sim_mapping_remove(mapping);
 		release(mapping->origin, mapping->range.start, mapping->backing);
 	}
@@ -54,8 +57,8 @@ static CUresult add_allocation(enum sim_origin origin, uint64_t start, struct si
 	struct sim_mapping *mapping;
 
 	if (start)
-		allocation = sim_object_new(sizeof(*allocation), SIM_ALLOCATION, sim_current(),
-					    destroy_allocation);
+		allocation = sim_object_new(sizeof(*allocation), SIM_ALLOCATION,
+					    backing->device ?: sim_current(), destroy_allocation);
 	if (!allocation)
 		goto fail;
 	mapping = &allocation->mapping;
@@ -111,7 +114,7 @@ CUresult sim_MemGetInfo(size_t *available, size_t *total)
 	return CUDA_SUCCESS;
 }
 
-CUresult sim_MemAlloc(CUdeviceptr *address, size_t size)
+CUresult sim_allocate(struct sim_device *device, CUdeviceptr *address, size_t size)
 {
 	struct sim_backing *backing;
 	CUresult result;
@@ -119,7 +122,7 @@ CUresult sim_MemAlloc(CUdeviceptr *address, size_t size)
 
 	if (!address || !size)
 		return CUDA_ERROR_INVALID_VALUE;
-	backing = sim_backing_new(sim_current(), size);
+	backing = sim_backing_new(device, size);
 	if (!backing)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	start = sim_space_take(space_for(size), page_size(), 0);
@@ -127,6 +130,28 @@ CUresult sim_MemAlloc(CUdeviceptr *address, size_t size)
 	if (!result)
 		*address = start;
 	return result;
+}
+
+void sim_deallocate(struct sim_mapping *mapping)
+{
+	sim_object_destroy(&container_of(mapping, struct allocation, mapping)->object);
+}
+
+CUresult sim_MemAlloc(CUdeviceptr *address, size_t size)
+{
+	return sim_allocate(sim_current(), address, size);
+}
+
+CUresult sim_MemAllocPitch(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
+			   unsigned int element)
+{
+	size_t size;
+
+	if (!pitch || (element != 4 && element != 8 && element != 16) ||
+	    __builtin_mul_overflow(vm_round_up(width, PITCH), height, &size))
+		return CUDA_ERROR_INVALID_VALUE;
+	*pitch = vm_round_up(width, PITCH);
+	return sim_MemAlloc(address, size);
 }
 
 CUresult sim_MemFree(CUdeviceptr address)
@@ -213,7 +238,7 @@ CUresult sim_IpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
 {
 	const struct sim_mapping *mapping = sim_mapping_find(address, 1);
 
-	if (!handle || !mapping || mapping->origin != SIM_ALLOCATED)
+	if (!handle || !mapping || mapping->origin != SIM_ALLOCATED || mapping->pool)
 		return CUDA_ERROR_INVALID_VALUE;
 	memset(handle, 0, sizeof(*handle));
 	memcpy(handle, &mapping->range, sizeof(mapping->range));

@@ -366,3 +366,36 @@ CUresult sim_GraphDestroy(CUgraph handle)
 {
 	return sim_handle_destroy(handle, SIM_GRAPH);
 }
+
+CUresult sim_GraphGetNodes(CUgraph handle, CUgraphNode *nodes, size_t *count)
+{
+	const struct graph *graph = sim_object_find((uintptr_t)handle, SIM_GRAPH);
+	size_t found = 0;
+
+	if (!graph || !count)
+		return CUDA_ERROR_INVALID_VALUE;
+	for (struct sim_op *op = graph->head; op && (!nodes || found < *count); op = op->next) {
+		if (nodes)
+			nodes[found] = (CUgraphNode)op;
+		found++;
+	}
+	for (size_t i = found; nodes && i < *count; i++)
+		nodes[i] = NULL;
+	*count = found;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_GraphNodeGetType(CUgraphNode node, CUgraphNodeType *type)
+{
+	if (!node || !type)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (!sim_GraphKernelNodeGetParams(node, &(CUDA_KERNEL_NODE_PARAMS){ 0 }))
+		*type = CU_GRAPH_NODE_TYPE_KERNEL;
+	else if (!sim_GraphMemcpyNodeGetParams(node, &(CUDA_MEMCPY3D){ 0 }))
+		*type = CU_GRAPH_NODE_TYPE_MEMCPY;
+	else if (!sim_GraphMemsetNodeGetParams(node, &(CUDA_MEMSET_NODE_PARAMS){ 0 }))
+		*type = CU_GRAPH_NODE_TYPE_MEMSET;
+	else
+		*type = CU_GRAPH_NODE_TYPE_HOST;
+	return CUDA_SUCCESS;
+}

@@ -271,3 +271,76 @@ CUresult sim_MemsetD32Async(CUdeviceptr to, unsigned int value, size_t count, CU
 {
 	return set(to, value, count, sizeof(value), stream, false);
 }
+
+static enum end end_of(CUmemorytype type)
+{
+	return type == CU_MEMORYTYPE_HOST   ? END_HOST :
+	       type == CU_MEMORYTYPE_DEVICE ? END_MAPPED :
+					      END_ANY;
+}
+
+/* Arrays are not simulated. */
+CUresult sim_Memcpy2D(const CUDA_MEMCPY2D *copy)
+{
+	CUresult result = CUDA_SUCCESS;
+	uint64_t to, from;
+
+	if (!copy || copy->srcArray || copy->dstArray ||
+	    copy->srcXInBytes + copy->WidthInBytes > copy->srcPitch ||
+	    copy->dstXInBytes + copy->WidthInBytes > copy->dstPitch)
+		return CUDA_ERROR_INVALID_VALUE;
+	to = copy->dstMemoryType == CU_MEMORYTYPE_HOST ? (uintptr_t)copy->dstHost : copy->dstDevice;
+	from = copy->srcMemoryType == CU_MEMORYTYPE_HOST ? (uintptr_t)copy->srcHost :
+							   copy->srcDevice;
+	for (size_t row = 0; row < copy->Height && !result; row++)
+		result = start(
+			copying(end_of(copy->dstMemoryType),
+				to + (copy->dstY + row) * copy->dstPitch + copy->dstXInBytes,
+				end_of(copy->srcMemoryType),
+				from + (copy->srcY + row) * copy->srcPitch + copy->srcXInBytes,
+				copy->WidthInBytes),
+			NULL, row + 1 == copy->Height);
+	return result;
+}
+
+/* A graph's node is the address of its operation. NULL unless that is a copy, or a memset. */
+static const struct transfer *transfer_of(CUgraphNode node, bool is_memset)
+{
+	const struct sim_op *op = (const struct sim_op *)node;
+	const struct transfer *transfer =
+		op && op->work == run_transfer ? (void *)op->payload : NULL;
+
+	return transfer && (transfer->from.end == END_PATTERN) == is_memset ? transfer : NULL;
+}
+
+CUresult sim_GraphMemcpyNodeGetParams(CUgraphNode node, CUDA_MEMCPY3D *copy)
+{
+	const struct transfer *transfer = transfer_of(node, false);
+
+	if (!transfer || !copy)
+		return CUDA_ERROR_INVALID_VALUE;
+	*copy = (CUDA_MEMCPY3D){ .srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+				 .srcDevice = transfer->from.address,
+				 .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+				 .dstDevice = transfer->to.address,
+				 .WidthInBytes = transfer->size,
+				 .Height = 1,
+				 .Depth = 1 };
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_GraphMemsetNodeGetParams(CUgraphNode node, CUDA_MEMSET_NODE_PARAMS *params)
+{
+	const struct transfer *transfer = transfer_of(node, true);
+	unsigned int width;
+
+	if (!transfer || !params)
+		return CUDA_ERROR_INVALID_VALUE;
+	width = (transfer->to.address | transfer->size) % sizeof(uint32_t) ? 1 : sizeof(uint32_t);
+	*params = (CUDA_MEMSET_NODE_PARAMS){ .dst = transfer->to.address,
+					     .value = transfer->from.address >> (32 - 8 * width),
+					     .elementSize = width,
+					     .width = transfer->size / width,
+					     .height = 1 };
+	return CUDA_SUCCESS;
+}

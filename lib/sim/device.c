@@ -201,6 +201,7 @@ static void end_context(struct sim_device *device)
 {
 	sim_objects_destroy(device);
 	device->active = false;
+	device->peers = 0;
 	device->fault = CUDA_SUCCESS;
 }
 
@@ -318,4 +319,31 @@ CUresult sim_CtxSynchronize_v2(CUcontext context)
 CUresult sim_CtxSynchronize(void)
 {
 	return sim_CtxSynchronize_v2(NULL);
+}
+
+CUresult sim_DevicePrimaryCtxGetState(CUdevice ordinal, unsigned int *flags, int *active)
+{
+	CUresult result = flags ? check_query(active, ordinal) : CUDA_ERROR_INVALID_VALUE;
+
+	if (result)
+		return result;
+	*flags = 0;
+	*active = sim_device(ordinal)->active;
+	return CUDA_SUCCESS;
+}
+
+/* As on a GPU, it covers neither mapped memory nor pools. */
+CUresult sim_CtxEnablePeerAccess(CUcontext context, unsigned int flags)
+{
+	struct sim_device *peer = find_context(context);
+	uint32_t self = 1U << sim_current()->ordinal;
+
+	if (!peer || !peer->active || peer == sim_current())
+		return CUDA_ERROR_INVALID_CONTEXT;
+	if (flags)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (peer->peers & self)
+		return CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+	peer->peers |= self;
+	return CUDA_SUCCESS;
 }

@@ -129,7 +129,40 @@
 	X(LaunchKernel, , 4000, PTSZ, CONTEXT, \
 	  (CUfunction, unsigned int, unsigned int, unsigned int, unsigned int, unsigned int, \
 	   unsigned int, unsigned int, CUstream, void **, void **)) \
-	X(LaunchHostFunc, , 10000, PTSZ, INIT, (CUstream, CUhostFn, void *))
+	X(LaunchHostFunc, , 10000, PTSZ, INIT, (CUstream, CUhostFn, void *)) \
+	X(LaunchKernelEx, , 11060, PTSZ, CONTEXT, \
+	  (const CUlaunchConfig *, CUfunction, void **, void **)) \
+	X(FuncGetParamInfo, , 12040, PLAIN, INIT, (CUfunction, size_t, size_t *, size_t *)) \
+	X(KernelGetParamInfo, , 12040, PLAIN, INIT, (CUkernel, size_t, size_t *, size_t *)) \
+	X(LibraryLoadData, , 12000, PLAIN, INIT, \
+	  (CUlibrary *, const void *, unsigned int *, void **, unsigned int, unsigned int *, \
+	   void **, unsigned int)) \
+	X(LibraryUnload, , 12000, PLAIN, INIT, (CUlibrary)) \
+	X(LibraryGetKernel, , 12000, PLAIN, INIT, (CUkernel *, CUlibrary, const char *)) \
+	X(GraphGetNodes, , 10000, PLAIN, INIT, (CUgraph, CUgraphNode *, size_t *)) \
+	X(GraphNodeGetType, , 10000, PLAIN, INIT, (CUgraphNode, CUgraphNodeType *)) \
+	X(GraphKernelNodeGetParams, _v2, 12000, PLAIN, INIT, \
+	  (CUgraphNode, CUDA_KERNEL_NODE_PARAMS *)) \
+	X(GraphMemcpyNodeGetParams, , 10000, PLAIN, INIT, (CUgraphNode, CUDA_MEMCPY3D *)) \
+	X(GraphMemsetNodeGetParams, , 10000, PLAIN, INIT, \
+	  (CUgraphNode, CUDA_MEMSET_NODE_PARAMS *)) \
+	\
+	X(DevicePrimaryCtxGetState, , 7000, PLAIN, INIT, (CUdevice, unsigned int *, int *)) \
+	X(CtxEnablePeerAccess, , 4000, PLAIN, CONTEXT, (CUcontext, unsigned int)) \
+	X(MemRetainAllocationHandle, , 11000, PLAIN, VMM, \
+	  (CUmemGenericAllocationHandle *, void *)) \
+	X(MemAllocPitch, _v2, 3020, PLAIN, NO_CAPTURE, \
+	  (CUdeviceptr *, size_t *, size_t, size_t, unsigned int)) \
+	X(Memcpy2D, _v2, 3020, PTDS, CONTEXT, (const CUDA_MEMCPY2D *)) \
+	X(MemAllocAsync, , 11020, PTSZ, INIT, (CUdeviceptr *, size_t, CUstream)) \
+	X(MemAllocFromPoolAsync, , 11020, PTSZ, INIT, \
+	  (CUdeviceptr *, size_t, CUmemoryPool, CUstream)) \
+	X(MemFreeAsync, , 11020, PTSZ, INIT, (CUdeviceptr, CUstream)) \
+	X(MemPoolCreate, , 11020, PLAIN, INIT, (CUmemoryPool *, const CUmemPoolProps *)) \
+	X(MemPoolDestroy, , 11020, PLAIN, INIT, (CUmemoryPool)) \
+	X(MemPoolGetAttribute, , 11020, PLAIN, INIT, (CUmemoryPool, CUmemPool_attribute, void *)) \
+	X(DeviceGetDefaultMemPool, , 11020, PLAIN, INIT, (CUmemoryPool *, CUdevice)) \
+	X(DeviceGetMemPool, , 11020, PLAIN, INIT, (CUmemoryPool *, CUdevice))
 
 /* SIM_PARAMETERS(A, B) is (A p2, B p1), and SIM_ARGUMENTS(A, B) is (p2, p1). */
 #define SIM_PARAMETERS(...) (SIM_EACH(SIM_PARAMETER, void, ##__VA_ARGS__))

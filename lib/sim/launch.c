@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* Modules, and launches of kernels and of host functions. */
+/* Modules and libraries, and launches of kernels and of host functions. */
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "sim/memory.h"
+#include "sim/samples.h"
 #include "sim/stream.h"
 
 #define MAX_BLOCK_THREADS 1024
@@ -26,13 +27,16 @@ struct module {
 struct function {
 	struct sim_object object; /* it has no owner, since its module destroys it */
 	struct function *next;
-	const struct sim_device *device;
+	const struct sim_device
+		*device; /* NULL for a library's kernel, which runs in any context */
 	const struct sim_kernel *kernel;
 	unsigned int max_shared; /* dynamic */
 };
 
 struct queued_kernel {
 	struct sim_launch launch;
+	CUfunction handle;
+	void *shown[SIM_MAX_PARAMS];             /* what a query of its node was last given */
 	_Alignas(PARAM_ALIGNMENT) char params[]; /* each at a multiple of PARAM_ALIGNMENT */
 };
 
@@ -64,18 +68,35 @@ static void destroy_module(struct sim_object *object)
 	sim_state.books.modules--;
 }
 
-CUresult sim_ModuleLoadData(CUmodule *handle, const void *image)
+static CUresult load(enum sim_kind kind, struct sim_device *owner, void **handle, const void *image)
 {
 	struct module *module;
 
 	if (!handle || !image)
 		return CUDA_ERROR_INVALID_VALUE;
-	module = sim_object_new(sizeof(*module), SIM_MODULE, sim_current(), destroy_module);
+	module = sim_object_new(sizeof(*module), kind, owner, destroy_module);
 	if (!module)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	sim_state.books.modules++;
-	*handle = (CUmodule)module->object.handle;
+	*handle = (void *)module->object.handle;
 	return CUDA_SUCCESS;
+}
+
+CUresult sim_ModuleLoadData(CUmodule *handle, const void *image)
+{
+	return load(SIM_MODULE, sim_current(), (void **)handle, image);
+}
+
+CUresult sim_LibraryLoadData(CUlibrary *handle, const void *image, unsigned int *jit_options,
+			     void **jit_values, unsigned int jit_count, unsigned int *options,
+			     void **values, unsigned int count)
+{
+	return load(SIM_LIBRARY, NULL, (void **)handle, image);
+}
+
+CUresult sim_LibraryUnload(CUlibrary handle)
+{
+	return sim_handle_destroy(handle, SIM_LIBRARY);
 }
 
 CUresult sim_ModuleUnload(CUmodule handle)
@@ -83,9 +104,9 @@ CUresult sim_ModuleUnload(CUmodule handle)
 	return sim_handle_destroy(handle, SIM_MODULE);
 }
 
-CUresult sim_ModuleGetFunction(CUfunction *handle, CUmodule source, const char *name)
+static CUresult get_function(void **handle, struct module *module, enum sim_kind kind,
+			     const char *name)
 {
-	struct module *module = sim_object_find((uintptr_t)source, SIM_MODULE);
 	const struct sim_kernel *kernel;
 	struct function *function;
 
@@ -93,14 +114,14 @@ CUresult sim_ModuleGetFunction(CUfunction *handle, CUmodule source, const char *
 		return CUDA_ERROR_INVALID_VALUE;
 	if (!module)
 		return CUDA_ERROR_INVALID_HANDLE;
-	kernel = sim_kernel_find(name);
+	kernel = sim_kernel_find(name) ?: sim_sample_find(name);
 	if (!kernel)
 		return CUDA_ERROR_NOT_FOUND;
 	function = module->functions;
 	while (function && function->kernel != kernel)
 		function = function->next;
 	if (!function) {
-		function = sim_object_new(sizeof(*function), SIM_FUNCTION, NULL, destroy_function);
+		function = sim_object_new(sizeof(*function), kind, NULL, destroy_function);
 		if (!function)
 			return CUDA_ERROR_OUT_OF_MEMORY;
 		function->device = module->object.owner;
@@ -109,8 +130,58 @@ CUresult sim_ModuleGetFunction(CUfunction *handle, CUmodule source, const char *
 		function->next = module->functions;
 		module->functions = function;
 	}
-	*handle = (CUfunction)function->object.handle;
+	*handle = (void *)function->object.handle;
 	return CUDA_SUCCESS;
+}
+
+CUresult sim_ModuleGetFunction(CUfunction *handle, CUmodule module, const char *name)
+{
+	return get_function((void **)handle, sim_object_find((uintptr_t)module, SIM_MODULE),
+			    SIM_FUNCTION, name);
+}
+
+CUresult sim_LibraryGetKernel(CUkernel *handle, CUlibrary library, const char *name)
+{
+	return get_function((void **)handle, sim_object_find((uintptr_t)library, SIM_LIBRARY),
+			    SIM_KERNEL, name);
+}
+
+/* Where a parameter lies in a packed buffer. Its alignment is taken from its size. */
+static size_t packed_offset(const struct sim_kernel *kernel, size_t index)
+{
+	size_t offset = 0;
+
+	for (size_t i = 0;; offset += kernel->param_sizes[i++]) {
+		size_t size = kernel->param_sizes[i];
+
+		offset = vm_round_up(offset, vm_min(size & -size, sizeof(uint64_t)));
+		if (i == index)
+			return offset;
+	}
+}
+
+static CUresult describe_param(const struct function *function, size_t index, size_t *offset,
+			       size_t *size)
+{
+	if (!function)
+		return CUDA_ERROR_INVALID_HANDLE;
+	if (!offset || index >= function->kernel->param_count)
+		return CUDA_ERROR_INVALID_VALUE;
+	*offset = packed_offset(function->kernel, index);
+	if (size)
+		*size = function->kernel->param_sizes[index];
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_FuncGetParamInfo(CUfunction handle, size_t index, size_t *offset, size_t *size)
+{
+	return describe_param(sim_object_find((uintptr_t)handle, SIM_FUNCTION), index, offset,
+			      size);
+}
+
+CUresult sim_KernelGetParamInfo(CUkernel handle, size_t index, size_t *offset, size_t *size)
+{
+	return describe_param(sim_object_find((uintptr_t)handle, SIM_KERNEL), index, offset, size);
 }
 
 /* NULL unless it belongs to the current context. */
@@ -202,6 +273,7 @@ static CUresult run_kernel(struct sim_device *device, void *payload)
 {
 	struct queued_kernel *queued = payload;
 	struct running_kernel running = { .launch = queued->launch, .device = device };
+	bool is_sample = !running.launch.kernel->thread;
 	void *params[SIM_MAX_PARAMS];
 	CUresult result;
 
@@ -209,8 +281,10 @@ static CUresult run_kernel(struct sim_device *device, void *payload)
 		params[i] = queued->params + param_offset(running.launch.kernel, i);
 	running.launch.params = params;
 	sim_unlock();
-	result = sim_kernel_run(&running.launch);
+	result = (is_sample ? sim_sample_run : sim_kernel_run)(&running.launch);
 	sim_lock();
+	if (is_sample)
+		device->charged_ns += running.launch.read_host * SIM_SAMPLE_HOST_NS;
 	tdestroy(running.backings, let_go);
 	sim_state.books.kernel_read_device += running.launch.read_device;
 	sim_state.books.kernel_read_host += running.launch.read_host;
@@ -229,12 +303,36 @@ static bool is_valid_shape(const struct sim_launch *launch)
 	       block[0] * block[1] * block[2] <= launch->kernel->max_threads;
 }
 
+/* Points @params into the buffer that @extra names; false if that is malformed or too short. */
+static bool unpack(const struct sim_kernel *kernel, void **extra, void **params)
+{
+	const size_t *size = NULL;
+	char *buffer = NULL;
+
+	for (; extra[0] != CU_LAUNCH_PARAM_END; extra += 2) {
+		if (extra[0] == CU_LAUNCH_PARAM_BUFFER_POINTER)
+			buffer = extra[1];
+		else if (extra[0] == CU_LAUNCH_PARAM_BUFFER_SIZE)
+			size = extra[1];
+		else
+			return false;
+	}
+	for (unsigned int i = 0; i < kernel->param_count; i++) {
+		if (!buffer || !size || packed_offset(kernel, i) + kernel->param_sizes[i] > *size)
+			return false;
+		params[i] = buffer + packed_offset(kernel, i);
+	}
+	return true;
+}
+
 CUresult sim_LaunchKernel(CUfunction handle, unsigned int grid_x, unsigned int grid_y,
 			  unsigned int grid_z, unsigned int block_x, unsigned int block_y,
 			  unsigned int block_z, unsigned int shared, CUstream target, void **params,
 			  void **extra)
 {
-	const struct function *function = find_function(handle);
+	const struct function *function =
+		find_function(handle) ?: sim_object_find((uintptr_t)handle, SIM_KERNEL);
+	void *unpacked[SIM_MAX_PARAMS];
 	struct sim_launch launch = { .grid = { grid_x, grid_y, grid_z },
 				     .block = { block_x, block_y, block_z },
 				     .shared_bytes = shared,
@@ -248,12 +346,13 @@ CUresult sim_LaunchKernel(CUfunction handle, unsigned int grid_x, unsigned int g
 
 	if (result)
 		return result;
-	if (stream->object.owner != function->device)
+	if (function->device && stream->object.owner != function->device)
 		return CUDA_ERROR_INVALID_HANDLE;
-	/* Unpacking a buffer takes the parameters' alignments, which a sim_kernel does not give. */
-	if (extra)
-		return CUDA_ERROR_NOT_SUPPORTED;
 	launch.kernel = kernel = function->kernel;
+	if (extra && (params || !unpack(kernel, extra, unpacked)))
+		return CUDA_ERROR_INVALID_VALUE;
+	if (extra)
+		params = unpacked;
 	if (!is_valid_shape(&launch) || shared > function->max_shared ||
 	    (kernel->param_count && !params))
 		return CUDA_ERROR_INVALID_VALUE;
@@ -262,9 +361,41 @@ CUresult sim_LaunchKernel(CUfunction handle, unsigned int grid_x, unsigned int g
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	queued = (struct queued_kernel *)op->payload;
 	queued->launch = launch;
+	queued->handle = handle;
 	for (unsigned int i = 0; i < kernel->param_count; i++)
 		memcpy(queued->params + param_offset(kernel, i), params[i], kernel->param_sizes[i]);
 	return sim_submit(stream, op);
+}
+
+/* Launch attributes are not simulated. */
+CUresult sim_LaunchKernelEx(const CUlaunchConfig *config, CUfunction handle, void **params,
+			    void **extra)
+{
+	if (!config || config->numAttrs)
+		return config ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_INVALID_VALUE;
+	return sim_LaunchKernel(handle, config->gridDimX, config->gridDimY, config->gridDimZ,
+				config->blockDimX, config->blockDimY, config->blockDimZ,
+				config->sharedMemBytes, config->hStream, params, extra);
+}
+
+CUresult sim_GraphKernelNodeGetParams(CUgraphNode node, CUDA_KERNEL_NODE_PARAMS *params)
+{
+	struct sim_op *op = (struct sim_op *)node;
+	const struct sim_launch *launch;
+	struct queued_kernel *queued;
+
+	if (!op || op->work != run_kernel || !params)
+		return CUDA_ERROR_INVALID_VALUE;
+	queued = (struct queued_kernel *)op->payload;
+	launch = &queued->launch;
+	for (unsigned int i = 0; i < launch->kernel->param_count; i++)
+		queued->shown[i] = queued->params + param_offset(launch->kernel, i);
+	*params = (CUDA_KERNEL_NODE_PARAMS){
+		queued->handle,   launch->grid[0],      launch->grid[1],
+		launch->grid[2],  launch->block[0],     launch->block[1],
+		launch->block[2], launch->shared_bytes, .kernelParams = queued->shown
+	};
+	return CUDA_SUCCESS;
 }
 
 static CUresult run_host_function(struct sim_device *device, void *payload)

@@ -15,7 +15,9 @@ struct sim_backing {
 	unsigned int owners; /* handles and mappings: with the last goes its place in the books */
 	uint32_t users;      /* work in progress: with the last of both goes its shadow */
 	bool borrowed;       /* the shadow is the caller's own memory */
-	char *shadows[];     /* one in all on the host, one per granule on a device */
+	uint64_t handle;     /* from cuMemCreate(); it may have been released */
+	CUmemAllocationHandleType exportable;
+	char *shadows[]; /* one in all on the host, one per granule on a device */
 };
 
 /* A backing with one owner, or NULL if there is no room. */
@@ -50,7 +52,16 @@ struct sim_mapping {
 	struct sim_backing *backing;
 	uint8_t access[SIM_MAX_DEVICES]; /* CUmemAccess_flags */
 	uint8_t cpu_access;
+	struct sim_pool *pool; /* of a stream-ordered allocation */
+	bool freeing;          /* its free is queued */
 };
+
+/* cuMemAlloc() on any device, and a free of the same that waits for nothing. */
+CUresult sim_allocate(struct sim_device *device, CUdeviceptr *address, size_t size);
+void sim_deallocate(struct sim_mapping *mapping);
+
+/* Tells a pool that an allocation of its has gone. */
+void sim_pool_credit(struct sim_pool *pool, uint64_t size);
 
 /* Changes whenever an address loses memory or rights. Kernels read it without the lock. */
 extern uint64_t sim_epoch;

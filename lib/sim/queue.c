@@ -136,7 +136,7 @@ static void complete_record(struct sim_stream *stream, struct sim_op *op)
 	/* ThreadSanitizer learns from this what the stream's thread had done. */
 	sim_op_hold(&op->after, last && last->after ? last->after : last);
 	sim_op_hold(&stream->last, op);
-	op->done_ns = vm_now_ns();
+	op->done_ns = vm_now_ns() + stream->object.owner->charged_ns;
 	op->done = 1;
 	sim_publish(op);
 	sim_op_put(op);
@@ -202,7 +202,7 @@ static void run_head(struct sim_stream *stream)
 			device->fault = result;
 	}
 	stream->head = op->next;
-	op->done_ns = vm_now_ns();
+	op->done_ns = vm_now_ns() + device->charged_ns;
 	sim_publish(op);
 	sim_store(&op->done, 1);
 	if (op->awaited)

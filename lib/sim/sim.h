@@ -36,7 +36,10 @@ enum sim_needs {
 struct sim_device {
 	int ordinal;
 	int attributes[SIM_ATTRIBUTES];
-	uint64_t used; /* bytes */
+	uint64_t used;       /* bytes */
+	uint64_t charged_ns; /* what its events' clock is ahead by: see samples.c */
+	CUmemoryPool pool;   /* the default one, made on first use */
+	uint32_t peers;      /* a bit for each device that may reach its plain allocations */
 
 	unsigned int retained;
 	bool active;
@@ -85,6 +88,9 @@ enum sim_kind {
 	SIM_EXECUTABLE,
 	SIM_MEMORY,
 	SIM_ALLOCATION,
+	SIM_LIBRARY,
+	SIM_KERNEL,
+	SIM_POOL,
 };
 
 /* The first member of whatever has a handle. Handles are never reused, so stale ones are caught. */

@@ -12,7 +12,7 @@
 struct memory {
 	struct sim_object object;
 	struct sim_backing *backing;
-	CUmemAllocationHandleType exportable;
+	unsigned int retains;
 };
 
 static void *reservations;
@@ -141,7 +141,8 @@ CUresult sim_MemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	}
 	memory->backing = backing;
-	memory->exportable = properties->requestedHandleTypes;
+	backing->handle = memory->object.handle;
+	backing->exportable = properties->requestedHandleTypes;
 	sim_state.books.handles++;
 	*handle = memory->object.handle;
 	return CUDA_SUCCESS;
@@ -149,11 +150,37 @@ CUresult sim_MemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 
 CUresult sim_MemRelease(CUmemGenericAllocationHandle handle)
 {
-	struct sim_object *memory = sim_object_find(handle, SIM_MEMORY);
+	struct memory *memory = sim_object_find(handle, SIM_MEMORY);
 
 	if (!memory)
 		return CUDA_ERROR_INVALID_VALUE;
-	sim_object_destroy(memory);
+	if (memory->retains)
+		memory->retains--;
+	else
+		sim_object_destroy(&memory->object);
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_MemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
+{
+	const struct sim_mapping *mapping = sim_mapping_find((uintptr_t)address, 1);
+	struct memory *memory;
+
+	if (!handle || !mapping || mapping->origin != SIM_MAPPED)
+		return CUDA_ERROR_INVALID_VALUE;
+	memory = sim_object_find(mapping->backing->handle, SIM_MEMORY);
+	if (memory) {
+		memory->retains++;
+	} else {
+		memory = sim_object_new(sizeof(*memory), SIM_MEMORY, NULL, destroy_memory);
+		if (!memory)
+			return CUDA_ERROR_OUT_OF_MEMORY;
+		memory->backing = mapping->backing;
+		memory->backing->owners++;
+		memory->backing->handle = memory->object.handle;
+		sim_state.books.handles++;
+	}
+	*handle = memory->object.handle;
 	return CUDA_SUCCESS;
 }
 
@@ -164,7 +191,7 @@ CUresult sim_MemExportToShareableHandle(void *shared, CUmemGenericAllocationHand
 	const struct memory *memory = sim_object_find(handle, SIM_MEMORY);
 	int fd;
 
-	if (!shared || !memory || !type || type != memory->exportable || flags)
+	if (!shared || !memory || !type || type != memory->backing->exportable || flags)
 		return CUDA_ERROR_INVALID_VALUE;
 	fd = eventfd(0, EFD_CLOEXEC);
 	if (fd < 0)

@@ -1,16 +1,16 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
 # Checks our copies of the Driver API against the CUDA toolkit's headers: every constant, type and
-# struct member of the two abi.h, every call's signature, and the version that brought it.
+# struct member of our ABI headers, every call's signature, and the version that brought it.
 set -euo pipefail
 
 toolkit=${CUDA_INCLUDE-/usr/local/cuda/include}
 version=$(sed -n 's/^#define CUDA_VERSION //p' "$toolkit/cuda.h" 2>/dev/null || true)
-if [ "${version:-0}" -lt 12020 ]; then
-	echo "Skipped: this needs the headers of CUDA 12.2 or later."
+if [ "${version:-0}" -lt 12060 ]; then
+	echo "Skipped: this needs the headers of CUDA 12.6 or later."
 	exit 77
 fi
-headers=(lib/driver/abi.h lib/sim/abi.h)
+headers=(lib/driver/abi.h lib/driver/abi_wide.h lib/sim/abi.h)
 scratch=$(mktemp -d "${BUILD:-build}/abi.XXXXXX")
 trap 'rm -rf "$scratch"' EXIT
 
@@ -24,8 +24,8 @@ compile() {
 	echo '#include <stdio.h>'
 	printf '%s\n' '#define FACT(x) printf("%s = %lld\n", #x, (long long)(x));'
 	echo 'int main(void) {'
-	grep -ohE '\bCU(DA)?_[A-Z0-9_]+' "${headers[@]}" | sort -u | sed 's/.*/FACT(&)/'
-	grep -ohE '\bCU[a-z]\w*' "${headers[@]}" | grep -v '_st$' | sort -u |
+	grep -ohE '\bCU(_|DA_SUCCESS|DA_ERROR)[A-Z0-9_]*' "${headers[@]}" | sort -u | sed 's/.*/FACT(&)/'
+	grep -ohE '\bCU([a-z]|DA_MEM|DA_KERNEL)\w*' "${headers[@]}" | grep -v '_st$' | sort -u |
 		sed 's/.*/FACT(sizeof(&)) FACT(_Alignof(&))/'
 	awk '/^typedef struct \{/ { inside = 1; count = 0; next }
 		inside && /^\}/ {

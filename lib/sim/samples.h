@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: MIT */
+/* Kernels in plain C, for programs that know nothing of vmem. Each has a null `thread`. */
+#ifndef VM_SIM_SAMPLES_H
+#define VM_SIM_SAMPLES_H
+
+#include "sim/kernel.h"
+
+/* On the events' clock, for each byte that a sample reads from host memory. */
+#define SIM_SAMPLE_HOST_NS 100
+
+/* As sim_kernel_find() and sim_kernel_run(). */
+const struct sim_kernel *sim_sample_find(const char *name);
+CUresult sim_sample_run(struct sim_launch *launch);
+
+#endif
