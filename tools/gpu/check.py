@@ -127,16 +127,16 @@ def check_sanitizer(machine: Machine) -> Iterator[Verdict]:
                 yield outcome.failure(name)
 
 
-def check_with_torch(name: str, machine: Machine) -> Iterator[Verdict]:
+def check_with_torch(title: str, name: str, machine: Machine) -> Iterator[Verdict]:
     if machine.simulated or not importlib.util.find_spec("torch"):
-        yield Verdict(NOT_RUN, f"SDPA {name}: it takes a GPU, and a Python that has PyTorch")
+        yield Verdict(NOT_RUN, f"{title} {name}: it takes a GPU, and a Python that has PyTorch")
         return
-    script = Path(__file__).resolve().with_name("sdpa.py")
-    outcome = machine.run(f"sdpa-{name}", sys.executable, script, name, machine.build)
+    script = Path(__file__).resolve().with_name(f"{title.lower()}.py")
+    outcome = machine.run(f"{script.stem}-{name}", sys.executable, script, name, machine.build)
     verdicts = verdicts_in(outcome.output)
     yield from verdicts
     if outcome.status or not verdicts:
-        yield outcome.failure(f"SDPA {name}")
+        yield outcome.failure(f"{title} {name}")
 
 
 def judge_report(name: str, report: dict[str, Any]) -> Iterator[Verdict]:
@@ -169,7 +169,8 @@ def check_bench(name: str, machine: Machine) -> Iterator[Verdict]:
 
 CHECKS: dict[str, Callable[[Machine], Iterator[Verdict]]] = {
     "tests": check_tests,
-    **{f"sdpa-{name}": partial(check_with_torch, name) for name in ("view", "speed")},
+    **{f"sdpa-{name}": partial(check_with_torch, "SDPA", name) for name in ("view", "speed")},
+    **{f"shim-{name}": partial(check_with_torch, "Shim", name) for name in ("frameworks", "floor")},
     **{name: partial(check_bench, name) for name in BENCHES},
     "sanitizer": check_sanitizer,
 }

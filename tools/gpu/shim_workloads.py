@@ -1,0 +1,144 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: MIT
+"""Programs that know nothing of vmem. Each prints a digest, its step time and its memory as JSON."""
+
+import hashlib
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+WIDTH, LAYERS, BATCH = 8192, 32, 1024  # 8 GiB of fp32 weights
+WARM_STEPS, TIMED_STEPS = 8, 9
+
+# A step gives its result as a NumPy array, and so waits for it. The number is the peak in bytes.
+Workload = tuple[Callable[[], Any], Callable[[], int]]
+
+
+def torch_stack(mode: str) -> Workload:
+    import torch
+
+    torch.manual_seed(0)
+    torch.use_deterministic_algorithms(True)
+    layers = [
+        part
+        for _ in range(LAYERS // 2 if mode == "training" else LAYERS)
+        for part in (torch.nn.Linear(WIDTH, WIDTH, device="cuda"), torch.nn.Tanh())
+    ]
+    model: Any = torch.nn.Sequential(*layers)
+    x = torch.randn(BATCH, WIDTH, device="cuda")
+    peak = torch.cuda.max_memory_reserved
+    if mode == "training":
+        optimizer = torch.optim.AdamW(model.parameters())
+
+        def train() -> Any:
+            optimizer.zero_grad()
+            y = model(x)
+            (y - x).square().mean().backward()
+            optimizer.step()
+            return y[0].detach().cpu().numpy()
+
+        return train, peak
+    torch.set_grad_enabled(False)
+    if mode == "graph":
+        model(x)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            out = model(x)
+
+        def replay() -> Any:
+            graph.replay()
+            return out[0].cpu().numpy()
+
+        return replay, peak
+    forward = torch.compile(model) if mode == "compile" else model
+    return lambda: forward(x)[0].cpu().numpy(), peak
+
+
+def array_stack(library: str) -> Workload:
+    import importlib
+
+    import numpy
+
+    xp = importlib.import_module(library)
+    seed = numpy.random.default_rng(0).standard_normal((WIDTH, WIDTH), numpy.float32)
+    base = xp.asarray(seed)
+    weights = [base * (1 / (90 + i)) for i in range(LAYERS)]
+
+    def step() -> Any:
+        x = base[:BATCH]
+        for weight in weights:
+            x = xp.tanh(x @ weight)
+        return numpy.array(x[0].tolist())
+
+    return step, lambda: (LAYERS + 1) * seed.nbytes
+
+
+def llama(tokens: int) -> Workload:
+    """Llama-3-8B's shape, with random bf16 weights."""
+    import torch
+    from torch.nn.functional import linear, rms_norm, scaled_dot_product_attention, silu
+
+    torch.manual_seed(0)
+    torch.set_grad_enabled(False)
+    hidden, inner, head, kv, vocabulary = 4096, 14336, 128, 1024, 128256
+
+    def matrix(rows: int, columns: int) -> Any:
+        empty = torch.empty(rows, columns, device="cuda", dtype=torch.bfloat16)
+        return empty.normal_(std=0.02)
+
+    shapes = [(hidden, hidden), (kv, hidden), (kv, hidden), (hidden, hidden)]
+    shapes += [(inner, hidden), (inner, hidden), (hidden, inner)]
+    layers = [[matrix(*shape) for shape in shapes] for _ in range(32)]
+    output, prompt = matrix(vocabulary, hidden), matrix(tokens, hidden)
+
+    def step() -> Any:
+        x = prompt
+        for *qkv, o, gate, up, down in layers:
+            y = rms_norm(x, (hidden,))
+            q, k, v = (linear(y, w).view(1, tokens, -1, head).transpose(1, 2) for w in qkv)
+            y = scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+            x = x + linear(y.transpose(1, 2).reshape(tokens, hidden), o)
+            y = rms_norm(x, (hidden,))
+            x = x + linear(silu(linear(y, gate)) * linear(y, up), down)
+        return linear(x[-1], output).float().cpu().numpy()
+
+    return step, torch.cuda.max_memory_reserved
+
+
+def link() -> Workload:
+    """A step is one copy from pinned RAM; the number is its size."""
+    import torch
+
+    host = torch.zeros(1 << 30, dtype=torch.uint8).pin_memory()
+    device = host.cuda()
+    return lambda: device.copy_(host)[:1].cpu().numpy(), host.numel
+
+
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    **{mode: partial(torch_stack, mode) for mode in ("inference", "training", "graph", "compile")},
+    "jax": partial(array_stack, "jax.numpy"),
+    "cupy": partial(array_stack, "cupy"),
+    "decode": partial(llama, 1),
+    "prefill": partial(llama, 8192),
+    "link": link,
+}
+
+
+def main() -> None:
+    step, peak = WORKLOADS[sys.argv[1]]()
+    digest, seconds = hashlib.sha256(), []
+    for _ in range(WARM_STEPS + TIMED_STEPS):
+        start = time.perf_counter()
+        result = step()
+        seconds.append(time.perf_counter() - start)
+        digest.update(result.tobytes())
+    median = statistics.median(seconds[WARM_STEPS:])
+    print(json.dumps({"digest": digest.hexdigest(), "seconds": median, "bytes": peak()}))
+
+
+if __name__ == "__main__":
+    main()
