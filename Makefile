@@ -39,7 +39,8 @@ LIB_LIBS := -luring -lnuma -lxxhash -ldl -lm
 SIM_OBJECTS := $(call objects,lib/sim/*.c)
 
 include tools/setup/build.mk tools/setup/lint.mk
--include kernels/build.mk lib/sim/build.mk lib/python/build.mk tools/build.mk tests/build.mk kmod/build.mk
+-include kernels/build.mk lib/sim/build.mk lib/preload/build.mk lib/python/build.mk \
+	tools/build.mk tests/build.mk kmod/build.mk
 
 all: $(LIBVMEM)
 

@@ -8,6 +8,8 @@
 #include "base/error.h"
 #include "base/size.h"
 
+#define DIGITS "0123456789"
+
 /* clang-format off */
 const struct vm_setting vm_settings[VM_SET_COUNT] = {
 	[VM_SET_DEVICE_LIMIT] = { "device-limit", "VMEM_DEVICE_LIMIT", VM_KIND_SIZE, "SIZE",
@@ -30,6 +32,16 @@ const struct vm_setting vm_settings[VM_SET_COUNT] = {
 		"use the simulated driver, which needs no GPU" },
 	[VM_SET_SIM_MEMORY] = { "sim-memory", "VMEM_SIM_MEMORY", VM_KIND_SIZE, "SIZE",
 		"size of the simulated device (default: 1G)" },
+	[VM_SET_ACCESS] = { "access", "VMEM_ACCESS", VM_KIND_CHOICE, "any",
+		"under the shim, how kernels may reach memory (default: any)" },
+	[VM_SET_IDLE_SUSPEND] = { "idle-suspend", "VMEM_IDLE_SUSPEND", VM_KIND_SECONDS, "SECONDS",
+		"under the shim, give the GPU back after this long idle (default: 0, never)" },
+	[VM_SET_SHOW_MEMORY] = { "show-memory", "VMEM_SHOW_MEMORY", VM_KIND_SIZE, "SIZE",
+		"under the shim, the GPU memory to report (default: the real size)" },
+	[VM_SET_MIN_PAGED] = { "min-paged", "VMEM_MIN_PAGED", VM_KIND_SIZE, "SIZE",
+		"under the shim, leave smaller allocations to the driver (default: 0)" },
+	[VM_SET_RECORD] = { "record", "VMEM_RECORD", VM_KIND_PATH, "FILE",
+		"under the shim, write a launch trace" },
 };
 /* clang-format on */
 
@@ -66,6 +78,23 @@ int vm_choice_check(const char *name, const char *choices, const char *text)
 	return 0;
 }
 
+int vm_seconds_parse(const char *name, const char *text, uint64_t *ns)
+{
+	size_t whole = strspn(text, DIGITS);
+	const char *fraction = text + whole + (text[whole] == '.');
+	uint64_t unit = 1000000000;
+
+	if (whole > 9 || fraction[strspn(fraction, DIGITS)] || (!whole && !*fraction))
+		return vm_fail(EINVAL, "%s: \"%.64s\" is not a number of seconds: write 30 or 0.5",
+			       name, text);
+	*ns = whole ? strtoull(text, NULL, 10) * unit : 0;
+	for (; *fraction; fraction++) {
+		unit /= 10;
+		*ns += (*fraction - '0') * unit;
+	}
+	return 0;
+}
+
 int vm_setting_check(enum vm_setting_id id, const char *name, const char *text)
 {
 	const struct vm_setting *setting = &vm_settings[id];
@@ -73,6 +102,8 @@ int vm_setting_check(enum vm_setting_id id, const char *name, const char *text)
 
 	if (setting->kind == VM_KIND_SIZE)
 		return vm_size_parse(name, text, 0, &bytes);
+	if (setting->kind == VM_KIND_SECONDS)
+		return vm_seconds_parse(name, text, &bytes);
 	if (setting->kind == VM_KIND_PATH)
 		return *text ? 0 : vm_fail(EINVAL, "%s: the path is empty", name);
 	return vm_choice_check(name, setting->argument, text);

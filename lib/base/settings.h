@@ -17,11 +17,17 @@ enum vm_setting_id {
 	VM_SET_VALIDATE,
 	VM_SET_SIM,
 	VM_SET_SIM_MEMORY,
+	VM_SET_ACCESS,
+	VM_SET_IDLE_SUSPEND,
+	VM_SET_SHOW_MEMORY,
+	VM_SET_MIN_PAGED,
+	VM_SET_RECORD,
 	VM_SET_COUNT,
 };
 
 enum vm_setting_kind {
 	VM_KIND_SIZE,
+	VM_KIND_SECONDS,
 	VM_KIND_PATH,
 	VM_KIND_CHOICE, /* `argument` lists the words, between bars */
 	VM_KIND_SWITCH, /* a flag with no argument; a variable of 0 or 1 */
@@ -41,6 +47,9 @@ extern const struct vm_setting vm_settings[VM_SET_COUNT];
 const char *vm_setting_text(enum vm_setting_id id);
 
 bool vm_setting_on(enum vm_setting_id id);
+
+/* Reads a time such as 30 or 0.5, whatever the locale. An error calls it @name. */
+int vm_seconds_parse(const char *name, const char *text, uint64_t *ns);
 
 /* Checks that @text is one of the words between the bars of @choices. */
 int vm_choice_check(const char *name, const char *choices, const char *text);

@@ -28,6 +28,22 @@ static const struct entry_point {
 
 static pthread_mutex_t load_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct vm_cuda loaded;
+static void *chosen_library;
+static vm_symbol_lookup *chosen_lookup;
+
+void vm_cuda_choose(void *library, vm_symbol_lookup *lookup)
+{
+	chosen_library = library;
+	chosen_lookup = lookup;
+}
+
+/* Under the shim, libvmem's frames must not be paged a second time, so the shim has a say. */
+static vm_symbol_lookup *find_lookup(void)
+{
+	vm_symbol_lookup *lookup = chosen_lookup ?: dlsym(RTLD_DEFAULT, "vmem_preload_lookup");
+
+	return lookup ?: dlsym;
+}
 
 /* The directory of the library or program that this code is linked into. */
 static bool own_directory(char directory[PATH_MAX])
@@ -63,6 +79,9 @@ static int open_simulator(void **library)
 
 static int open_driver(void **library)
 {
+	*library = chosen_library;
+	if (*library)
+		return 0;
 	if (vm_setting_on(VM_SET_SIM))
 		return open_simulator(library);
 	*library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
@@ -74,12 +93,13 @@ static int open_driver(void **library)
 
 static int load(struct vm_cuda *cu)
 {
+	vm_symbol_lookup *lookup = find_lookup();
 	int err = open_driver(&cu->library);
 
 	if (err)
 		return err;
 	for (size_t i = 0; i < ARRAY_SIZE(entry_points); i++) {
-		void *address = dlsym(cu->library, entry_points[i].symbol);
+		void *address = lookup(cu->library, entry_points[i].symbol);
 
 		if (!address)
 			return vm_fail(ENODEV, "the NVIDIA driver lacks %s: install 525 or later",

@@ -23,6 +23,11 @@ struct vm_gpu {
 	int ordinal;
 };
 
+typedef void *vm_symbol_lookup(void *library, const char *symbol);
+
+/* For the shim, before the first load: the program's own libcuda, and a way past the wrappers. */
+void vm_cuda_choose(void *library, vm_symbol_lookup *lookup);
+
 /* Loads and initialises the driver, or the simulator if VMEM_SIM says so. -ENODEV if it cannot. */
 int vm_cuda_load(const struct vm_cuda **cu);
 

@@ -333,6 +333,7 @@ CUresult sim_LaunchKernel(CUfunction handle, unsigned int grid_x, unsigned int g
 	const struct function *function =
 		find_function(handle) ?: sim_object_find((uintptr_t)handle, SIM_KERNEL);
 	void *unpacked[SIM_MAX_PARAMS];
+	unsigned int count;
 	struct sim_launch launch = { .grid = { grid_x, grid_y, grid_z },
 				     .block = { block_x, block_y, block_z },
 				     .shared_bytes = shared,
@@ -349,20 +350,20 @@ CUresult sim_LaunchKernel(CUfunction handle, unsigned int grid_x, unsigned int g
 	if (function->device && stream->object.owner != function->device)
 		return CUDA_ERROR_INVALID_HANDLE;
 	launch.kernel = kernel = function->kernel;
+	count = kernel->param_count;
 	if (extra && (params || !unpack(kernel, extra, unpacked)))
 		return CUDA_ERROR_INVALID_VALUE;
 	if (extra)
 		params = unpacked;
-	if (!is_valid_shape(&launch) || shared > function->max_shared ||
-	    (kernel->param_count && !params))
+	if (!is_valid_shape(&launch) || shared > function->max_shared || (count && !params))
 		return CUDA_ERROR_INVALID_VALUE;
-	op = sim_op_new(run_kernel, sizeof(*queued) + param_offset(kernel, kernel->param_count));
+	op = sim_op_new(run_kernel, sizeof(*queued) + param_offset(kernel, count));
 	if (!op)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	queued = (struct queued_kernel *)op->payload;
 	queued->launch = launch;
 	queued->handle = handle;
-	for (unsigned int i = 0; i < kernel->param_count; i++)
+	for (unsigned int i = 0; i < count; i++)
 		memcpy(queued->params + param_offset(kernel, i), params[i], kernel->param_sizes[i]);
 	return sim_submit(stream, op);
 }

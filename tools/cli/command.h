@@ -18,6 +18,7 @@ enum status {
 };
 
 /* Each takes the arguments from its own name on, and returns an enum status. */
+int run_main(int argc, char **argv);
 int replay_main(int argc, char **argv);
 int bench_main(int argc, char **argv);
 

@@ -53,14 +53,16 @@ static void print_default(const struct flag *flag)
 
 static void print_help(const struct usage *usage)
 {
-	printf("Usage: vmem %s [flags]%s%s\n\n%s\n\nFlags:\n", usage->command,
-	       usage->operand ? " " : "", usage->operand ? usage->operand : "", usage->about);
+	printf("Usage: vmem %s [flags]%s%s%s\n\n%s\n%s", usage->command, usage->operand ? " " : "",
+	       usage->operand ? usage->operand : "", usage->takes_command ? " [arguments]" : "",
+	       usage->about, usage->takes_command && !usage->flags ? "" : "\nFlags:\n");
 	for (const struct flag *flag = usage->flags; flag && flag->name; flag++) {
 		print_flag(flag->name, flag->argument, flag->help);
 		print_default(flag);
 		putchar('\n');
 	}
-	print_flag("json", NULL, "print the result as JSON\n");
+	if (!usage->takes_command)
+		print_flag("json", NULL, "print the result as JSON\n");
 	printf("\nSettings, which are also variables (--%s is %s):\n", vm_settings[0].flag,
 	       vm_settings[0].variable);
 	for (int id = 0; id < VM_SET_COUNT; id++) {
@@ -160,7 +162,7 @@ static int parse_flag(const struct usage *usage, const char *word, struct cursor
 	at->value = word[length] ? word + length + 1 : NULL;
 	if (word[1] != '-')
 		goto unknown;
-	if (strcmp(name, json.name) == 0)
+	if (!usage->takes_command && strcmp(name, json.name) == 0)
 		return set_flag(&json, at);
 	for (const struct flag *flag = usage->flags; flag && flag->name; flag++) {
 		if (strcmp(name, flag->name) == 0)
@@ -191,9 +193,10 @@ static int parse(const struct usage *usage, struct cursor *at, struct arguments 
 	bool flags_ended = false;
 	int err = 0;
 
-	while (at->next < at->end && !err) {
-		const char *word = *at->next++;
+	while (at->next < at->end && !err && !(usage->takes_command && arguments->operand)) {
+		const char *word = *at->next;
 
+		arguments->command = at->next++;
 		if (flags_ended || word[0] != '-' || !word[1])
 			err = take_operand(usage, word, arguments);
 		else if (strcmp(word, "--") == 0)
@@ -213,6 +216,10 @@ bool flags_parse(const struct usage *usage, int argc, char **argv, struct argume
 
 	*arguments = (struct arguments){ 0 };
 	*status = STATUS_OK;
+	/* A --help after the command line's start is its own. */
+	if (usage->takes_command && parse(usage, &at, arguments) == 0)
+		return true;
+	at.next = argv + 1;
 	/* Before any flag is stored, so that the help shows the defaults. */
 	for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
 		if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) {

@@ -52,10 +52,12 @@ struct usage {
 	const char *about;
 	const char *examples;     /* whole lines, or null */
 	const struct flag *flags; /* or null */
+	bool takes_command; /* the operand starts a command line, so flags end there; no --json */
 };
 
 struct arguments {
 	const char *operand;
+	char **command; /* the operand and what follows it */
 	bool json;
 };
 

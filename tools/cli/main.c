@@ -11,6 +11,7 @@ static const struct command {
 	int (*run)(int argc, char **argv);
 	const char *summary;
 } commands[] = {
+	{ "run", run_main, "run a CUDA program with more memory than its GPU has" },
 	{ "replay", replay_main, "decode a request trace over a paged KV cache" },
 	{ "bench", bench_main, "measure one part of vmem beside its baseline" },
 };
@@ -27,6 +28,7 @@ static void print_help(FILE *out)
 		fprintf(out, "  %-10s %s\n", commands[i].name, commands[i].summary);
 	fputs("\n"
 	      "Examples:\n"
+	      "  vmem run -- python train.py\n"
 	      "  vmem replay --requests 100 trace.csv\n"
 	      "  vmem replay --help\n"
 	      "  vmem bench paging --json\n"

@@ -62,7 +62,7 @@ static bool parse(struct options *o, int argc, char **argv, int *status)
 		FLAG_NUMBER("seed", &o->seed, 0, UINT64_MAX, "of K, V and the queries"),
 		FLAG_END,
 	};
-	const struct usage usage = { "replay", "TRACE", about, examples, flags };
+	const struct usage usage = { "replay", "TRACE", about, examples, .flags = flags };
 
 	*o = (struct options){
 		.layers = UNSET,

@@ -21,6 +21,7 @@ table() {
 		test     libcmocka-dev     header  cmocka.h
 		test     jq                program jq
 		test     xz-utils          program xz
+		test     valgrind          program valgrind
 		lint     clang-format      program ${CLANG_FORMAT:-clang-format}
 		lint     clang-tidy        program ${CLANG_TIDY:-clang-tidy}
 		lint     shellcheck        program shellcheck

@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: MIT */
+/* What the program holds, by address. Everything here needs shim.lock. */
+#ifndef VM_PRELOAD_BOOKS_H
+#define VM_PRELOAD_BOOKS_H
+
+#include "preload/shim.h"
+
+struct shim_range {
+	uint64_t start;
+	uint64_t end;
+};
+
+/* From cuMemAlloc() and its kin, or a mapping of a handle. */
+struct shim_allocation {
+	struct shim_range range;
+	struct vm_list link; /* in shim_allocations; once freed, in a list of the retired */
+	uint64_t id;
+	struct shim_device *device;
+
+	void *uploads;     /* a set of ranges */
+	uint64_t uploaded; /* bytes in them */
+
+	/* Not for a mapping: */
+	struct shim_heap *heap;
+	struct shim_block *block;
+	CUcontext context; /* NULL if it is stream-ordered */
+	struct shim_pool *pool;
+	struct vm_list as_pinned;
+	CUevent freed_at; /* NULL to wait for a drain */
+	unsigned long long freed_on;
+
+	/* For a mapping: */
+	struct shim_handle *handle;
+	struct vm_list in_handle;
+	bool paged;       /* else the driver maps the handle's real memory */
+	bool pointed;     /* some launch had a pointer into it */
+	uint32_t granted; /* the devices that cuMemSetAccess() has named */
+	uint8_t access[SHIM_MAX_DEVICES];
+};
+
+extern struct vm_list shim_allocations;
+
+/* Gives it an id. False if there is no RAM, or its range is taken. */
+bool shim_books_add(struct shim_allocation *allocation);
+void shim_books_remove(struct shim_allocation *allocation);
+
+/* The lowest that overlaps a range, or NULL. */
+struct shim_allocation *shim_books_first(uint64_t start, uint64_t end);
+struct shim_allocation *shim_books_at(uint64_t address);
+
+/* Needs no lock. False only if no allocation holds @address. */
+bool shim_books_may_hold(uint64_t address);
+
+static inline bool shim_is_paged(const struct shim_allocation *allocation)
+{
+	return allocation && (!allocation->handle || allocation->paged);
+}
+
+static inline uint64_t shim_size_of(const struct shim_allocation *allocation)
+{
+	return allocation->range.end - allocation->range.start;
+}
+
+/* Notes an upload. Those that overlap become one. */
+void shim_books_upload(struct shim_allocation *allocation, struct shim_range range);
+
+/* The upload that holds @address, if uploads have filled nine tenths of the allocation. */
+const struct shim_range *shim_books_uploaded(const struct shim_allocation *allocation,
+					     uint64_t address);
+
+/* Orders structs that begin with a pointer or a 64-bit handle, for tsearch(). */
+int shim_compare_keys(const void *left, const void *right);
+
+/* tfind() with that order: the entry, or NULL. */
+void *shim_find_key(void *const *set, uint64_t key);
+
+#endif

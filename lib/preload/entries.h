@@ -1,0 +1,327 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The entry points that the shim wraps: the one table behind its exports and its resolver.
+ *
+ *   X(symbol without "cu", variant, ((type)parameter, ...), treatment)
+ *
+ * `variant` is PLAIN, or PTSZ or PTDS for a symbol that has a per-thread twin. wrappers.c defines
+ * the treatments. The rows that need only the gate are in entries_gated.h, and
+ * tests/preload/untouched.txt lists every other entry point, with the reason.
+ */
+#ifndef VM_PRELOAD_ENTRIES_H
+#define VM_PRELOAD_ENTRIES_H
+
+#include "preload/entries_gated.h"
+
+#define SHIM_ENTRIES(X) SHIM_HANDLED(X) SHIM_GATED(X)
+
+/* clang-format off */
+#define SHIM_HANDLED(X) \
+	/* Resolvers */ \
+	X(GetProcAddress, PLAIN, ((const char *)name, (void **)address, (int)cuda_version, \
+	  (uint64_t)flags), AFTER(shim_wrap(address))) \
+	X(GetProcAddress_v2, PLAIN, ((const char *)name, (void **)address, (int)cuda_version, \
+	  (uint64_t)flags, (CUdriverProcAddressQueryResult *)symbol_status), \
+	  AFTER(shim_wrap(address))) \
+	/* Allocation */ \
+	X(MemAlloc_v2, PLAIN, ((CUdeviceptr *)address, (size_t)size), \
+	  OWN(shim_alloc(address, size))) \
+	X(MemAllocPitch_v2, PLAIN, ((CUdeviceptr *)address, (size_t *)pitch, (size_t)width, \
+	  (size_t)height, (unsigned int)element), \
+	  OWN(shim_alloc_pitch(address, pitch, width, height, element))) \
+	X(MemFree_v2, PLAIN, ((CUdeviceptr)address), OWN(shim_free(address))) \
+	X(MemAllocAsync, PTSZ, ((CUdeviceptr *)address, (size_t)size, (CUstream)stream), \
+	  OWN(shim_alloc_ordered(address, size, NULL, STREAM(stream)))) \
+	X(MemAllocFromPoolAsync, PTSZ, ((CUdeviceptr *)address, (size_t)size, \
+	  (CUmemoryPool)pool, (CUstream)stream), \
+	  OWN(shim_alloc_ordered(address, size, &pool, STREAM(stream)))) \
+	X(MemFreeAsync, PTSZ, ((CUdeviceptr)address, (CUstream)stream), \
+	  OWN(shim_free_ordered(address, STREAM(stream)))) \
+	X(MemPoolCreate, PLAIN, ((CUmemoryPool *)pool, (const CUmemPoolProps *)properties), \
+	  AFTER(shim_pool_created(*pool, properties))) \
+	X(MemPoolDestroy, PLAIN, ((CUmemoryPool)pool), OWN(shim_pool_destroy(pool))) \
+	X(MemPoolTrimTo, PLAIN, ((CUmemoryPool)pool, (size_t)keep), AFTER(shim_reap())) \
+	X(MemPoolGetAttribute, PLAIN, ((CUmemoryPool)pool, (CUmemPool_attribute)attribute, \
+	  (void *)value), AFTER(shim_pool_report(pool, attribute, value))) \
+	X(MemPoolSetAttribute, PLAIN, ((CUmemoryPool)pool, (CUmemPool_attribute)attribute, \
+	  (void *)value), AFTER(shim_pool_reset(pool, attribute))) \
+	X(MemPoolSetAccess, PLAIN, ((CUmemoryPool)pool, (const CUmemAccessDesc *)access, \
+	  (size_t)count), OWN(shim_pool_set_access(pool, access, count))) \
+	/* A program's own handles */ \
+	X(MemCreate, PLAIN, ((CUmemGenericAllocationHandle *)handle, (size_t)size, \
+	  (const CUmemAllocationProp *)properties, (unsigned long long)flags), \
+	  OWN(shim_handle_create(handle, size, properties, flags))) \
+	X(MemRelease, PLAIN, ((CUmemGenericAllocationHandle)handle), \
+	  OWN(shim_handle_release(handle))) \
+	X(MemMap, PLAIN, ((CUdeviceptr)address, (size_t)size, (size_t)offset, \
+	  (CUmemGenericAllocationHandle)handle, (unsigned long long)flags), \
+	  OWN(shim_map(address, size, offset, handle, flags))) \
+	X(MemUnmap, PLAIN, ((CUdeviceptr)address, (size_t)size), OWN(shim_unmap(address, size))) \
+	X(MemSetAccess, PLAIN, ((CUdeviceptr)address, (size_t)size, \
+	  (const CUmemAccessDesc *)access, (size_t)count), \
+	  OWN(shim_set_access(address, size, access, count))) \
+	X(MemGetAccess, PLAIN, ((unsigned long long *)flags, (const CUmemLocation *)location, \
+	  (CUdeviceptr)address), OWN(shim_get_access(flags, location, address))) \
+	X(MemGetAllocationPropertiesFromHandle, PLAIN, ((CUmemAllocationProp *)properties, \
+	  (CUmemGenericAllocationHandle)handle), \
+	  OWN(shim_handle_properties(properties, handle))) \
+	X(MemRetainAllocationHandle, PLAIN, ((CUmemGenericAllocationHandle *)handle, \
+	  (void *)address), OWN(shim_handle_retain(handle, (uintptr_t)address))) \
+	/* Memory that must stay put */ \
+	X(MemExportToShareableHandle, PLAIN, ((void *)shared, \
+	  (CUmemGenericAllocationHandle)handle, (CUmemAllocationHandleType)handle_type, \
+	  (unsigned long long)flags), OWN(shim_handle_export(&handle))) \
+	X(MulticastBindMem, PLAIN, ((CUmemGenericAllocationHandle)group, (size_t)group_offset, \
+	  (CUmemGenericAllocationHandle)handle, (size_t)mem_offset, (size_t)size, \
+	  (unsigned long long)flags), OWN(shim_handle_export(&handle))) \
+	X(MulticastBindMem_v2, PLAIN, ((CUmemGenericAllocationHandle)group, (CUdevice)device, \
+	  (size_t)group_offset, (CUmemGenericAllocationHandle)handle, (size_t)mem_offset, \
+	  (size_t)size, (unsigned long long)flags), OWN(shim_handle_export(&handle))) \
+	X(MulticastBindAddr, PLAIN, ((CUmemGenericAllocationHandle)group, (size_t)group_offset, \
+	  (CUdeviceptr)address, (size_t)size, (unsigned long long)flags), \
+	  OWN(shim_pin(address, size))) \
+	X(MulticastBindAddr_v2, PLAIN, ((CUmemGenericAllocationHandle)group, (CUdevice)device, \
+	  (size_t)group_offset, (CUdeviceptr)address, (size_t)size, (unsigned long long)flags), \
+	  OWN(shim_pin(address, size))) \
+	X(MemGetHandleForAddressRange, PLAIN, ((void *)handle, (CUdeviceptr)address, \
+	  (size_t)size, (unsigned int)handle_type, (unsigned long long)flags), \
+	  OWN(shim_pin(address, size))) \
+	X(PointerSetAttribute, PLAIN, ((const void *)value, (CUpointer_attribute)attribute, \
+	  (CUdeviceptr)address), OWN(shim_pin(address, 1))) \
+	X(IpcGetMemHandle, PLAIN, ((CUipcMemHandle *)handle, (CUdeviceptr)address), \
+	  OWN(shim_refuse_ipc(address))) \
+	/* Queries */ \
+	X(MemGetInfo_v2, PLAIN, ((size_t *)available, (size_t *)total), \
+	  OWN(shim_memory_info(available, total))) \
+	X(DeviceTotalMem_v2, PLAIN, ((size_t *)total, (CUdevice)device), \
+	  AFTER(shim_show_total(total))) \
+	X(MemGetAddressRange_v2, PLAIN, ((CUdeviceptr *)base, (size_t *)size, \
+	  (CUdeviceptr)address), OWN(shim_address_range(base, size, address))) \
+	X(PointerGetAttribute, PLAIN, ((void *)answer, (CUpointer_attribute)attribute, \
+	  (CUdeviceptr)address), OWN(shim_attribute(answer, attribute, address))) \
+	X(PointerGetAttributes, PLAIN, ((unsigned int)count, (CUpointer_attribute *)attributes, \
+	  (void **)answers, (CUdeviceptr)address), \
+	  OWN(shim_attributes(count, attributes, answers, address))) \
+	/* Contexts */ \
+	X(CtxCreate, PLAIN, ((CUcontext *)context, (unsigned int)flags, (CUdevice)dev), \
+	  AFTER(shim_context_created(*context))) \
+	X(CtxCreate_v2, PLAIN, ((CUcontext *)context, (unsigned int)flags, (CUdevice)dev), \
+	  AFTER(shim_context_created(*context))) \
+	X(CtxCreate_v3, PLAIN, ((CUcontext *)context, \
+	  (struct CUexecAffinityParam_st *)params_array, (int)num_params, (unsigned int)flags, \
+	  (CUdevice)dev), AFTER(shim_context_created(*context))) \
+	X(CtxCreate_v4, PLAIN, ((CUcontext *)context, \
+	  (struct CUctxCreateParams_st *)ctx_create_params, (unsigned int)flags, (CUdevice)dev), \
+	  AFTER(shim_context_created(*context))) \
+	X(CtxDestroy, PLAIN, ((CUcontext)context), OWN(shim_context_ending(context))) \
+	X(CtxDestroy_v2, PLAIN, ((CUcontext)context), OWN(shim_context_ending(context))) \
+	X(DevicePrimaryCtxReset, PLAIN, ((CUdevice)device), OWN(shim_device_resetting(device))) \
+	X(DevicePrimaryCtxReset_v2, PLAIN, ((CUdevice)device), \
+	  OWN(shim_device_resetting(device))) \
+	X(CtxEnablePeerAccess, PLAIN, ((CUcontext)peer, (unsigned int)flags), \
+	  OWN(shim_enable_peer(peer, flags))) \
+	X(CtxSynchronize, PLAIN, (), WAIT(NULL)) \
+	X(CtxSynchronize_v2, PLAIN, ((CUcontext)context), WAIT(NULL)) \
+	X(StreamSynchronize, PTSZ, ((CUstream)stream), WAIT(STREAM(stream))) \
+	X(ModuleUnload, PLAIN, ((CUmodule)module), OWN(shim_code_unloading())) \
+	X(LibraryUnload, PLAIN, ((CUlibrary)library), OWN(shim_code_unloading())) \
+	/* Launches */ \
+	X(LaunchKernel, PTSZ, ((CUfunction)function, (unsigned int)grid_x, (unsigned int)grid_y, \
+	  (unsigned int)grid_z, (unsigned int)block_x, (unsigned int)block_y, \
+	  (unsigned int)block_z, (unsigned int)shared, (CUstream)stream, (void **)params, \
+	  (void **)extra), WORK(stream, shim_name_kernel(NAMES, function, params, extra))) \
+	X(LaunchCooperativeKernel, PTSZ, ((CUfunction)function, (unsigned int)grid_x, \
+	  (unsigned int)grid_y, (unsigned int)grid_z, (unsigned int)block_x, \
+	  (unsigned int)block_y, (unsigned int)block_z, (unsigned int)shared, (CUstream)stream, \
+	  (void **)params), WORK(stream, shim_name_kernel(NAMES, function, params, NULL))) \
+	X(LaunchKernelEx, PTSZ, ((const CUlaunchConfig *)config, (CUfunction)function, \
+	  (void **)params, (void **)extra), WORK(config ? config->hStream : NULL, \
+	  shim_name_kernel(NAMES, function, params, extra))) \
+	X(TensorMapEncodeTiled, PLAIN, ((struct CUtensorMap_st *)map, (unsigned int)type, \
+	  (uint32_t)rank, (void *)address, (const uint64_t *)extents, (const uint64_t *)strides, \
+	  (const uint32_t *)box_dim, (const uint32_t *)element_strides, \
+	  (unsigned int)interleave, (unsigned int)swizzle, (unsigned int)l2_promotion, \
+	  (unsigned int)oob_fill), \
+	  AFTER(shim_tensor_encoded(map, type, rank, address, extents, strides))) \
+	X(TensorMapEncodeIm2col, PLAIN, ((struct CUtensorMap_st *)map, (unsigned int)type, \
+	  (uint32_t)rank, (void *)address, (const uint64_t *)extents, (const uint64_t *)strides, \
+	  (const int *)pixel_box_lower_corner, (const int *)pixel_box_upper_corner, \
+	  (uint32_t)channels_per_pixel, (uint32_t)pixels_per_column, \
+	  (const uint32_t *)element_strides, (unsigned int)interleave, (unsigned int)swizzle, \
+	  (unsigned int)l2_promotion, (unsigned int)oob_fill), \
+	  AFTER(shim_tensor_encoded(map, type, rank, address, extents, strides))) \
+	X(TensorMapEncodeIm2colWide, PLAIN, ((struct CUtensorMap_st *)map, (unsigned int)type, \
+	  (uint32_t)rank, (void *)address, (const uint64_t *)extents, (const uint64_t *)strides, \
+	  (int)pixel_box_lower_corner_width, (int)pixel_box_upper_corner_width, \
+	  (uint32_t)channels_per_pixel, (uint32_t)pixels_per_column, \
+	  (const uint32_t *)element_strides, (unsigned int)interleave, (unsigned int)mode, \
+	  (unsigned int)swizzle, (unsigned int)l2_promotion, (unsigned int)oob_fill), \
+	  AFTER(shim_tensor_encoded(map, type, rank, address, extents, strides))) \
+	X(TensorMapReplaceAddress, PLAIN, ((struct CUtensorMap_st *)map, (void *)address), \
+	  OWN(shim_tensor_replace(map, address))) \
+	/* Capture and graphs */ \
+	X(StreamBeginCapture, PTSZ, ((CUstream)stream), CAPTURE()) \
+	X(StreamBeginCapture_v2, PTSZ, ((CUstream)stream, (CUstreamCaptureMode)mode), CAPTURE()) \
+	X(StreamBeginCaptureToGraph, PTSZ, ((CUstream)stream, (CUgraph)graph, \
+	  (const CUgraphNode *)dependencies, (const struct CUgraphEdgeData_st *)dependency_data, \
+	  (size_t)num_dependencies, (CUstreamCaptureMode)mode), CAPTURE()) \
+	X(StreamBeginCaptureToCig, PTSZ, ((CUstream)stream, \
+	  (struct CUstreamCigCaptureParams_st *)stream_cig_capture_params), CAPTURE()) \
+	X(StreamEndCapture, PTSZ, ((CUstream)stream, (CUgraph *)graph), END_CAPTURE(stream)) \
+	X(StreamEndCaptureToCig, PTSZ, ((CUstream)stream), END_CAPTURE(stream)) \
+	X(GraphInstantiate, PLAIN, ((CUgraphExec *)exec, (CUgraph)graph, \
+	  (CUgraphNode *)error_node, (char *)log_buffer, (size_t)buffer_size), \
+	  AFTER(shim_graph_learn(*exec, graph))) \
+	X(GraphInstantiate_v2, PLAIN, ((CUgraphExec *)exec, (CUgraph)graph, \
+	  (CUgraphNode *)error_node, (char *)log_buffer, (size_t)buffer_size), \
+	  AFTER(shim_graph_learn(*exec, graph))) \
+	X(GraphInstantiateWithFlags, PLAIN, ((CUgraphExec *)exec, (CUgraph)graph, \
+	  (unsigned long long)flags), AFTER(shim_graph_learn(*exec, graph))) \
+	X(GraphInstantiateWithParams, PTSZ, ((CUgraphExec *)exec, (CUgraph)graph, \
+	  (struct CUDA_GRAPH_INSTANTIATE_PARAMS_st *)instantiate_params), \
+	  AFTER(shim_graph_learn(*exec, graph))) \
+	X(GraphExecUpdate, PLAIN, ((CUgraphExec)exec, (CUgraph)graph, \
+	  (CUgraphNode *)error_node_out, (unsigned int *)update_result_out), \
+	  AFTER(shim_graph_learn(exec, graph))) \
+	X(GraphExecUpdate_v2, PLAIN, ((CUgraphExec)exec, (CUgraph)graph, \
+	  (struct CUgraphExecUpdateResultInfo_st *)result_info), \
+	  AFTER(shim_graph_learn(exec, graph))) \
+	X(GraphExecKernelNodeSetParams_v2, PLAIN, ((CUgraphExec)exec, (CUgraphNode)node, \
+	  (const CUDA_KERNEL_NODE_PARAMS *)params), AFTER(shim_graph_amend(exec, params))) \
+	X(GraphExecKernelNodeSetParams, PLAIN, ((CUgraphExec)exec, (CUgraphNode)node, \
+	  (const struct CUDA_KERNEL_NODE_PARAMS_st *)node_params), \
+	  AFTER(shim_graph_amend(exec, NULL))) \
+	X(GraphExecMemcpyNodeSetParams, PLAIN, ((CUgraphExec)exec, (CUgraphNode)node, \
+	  (const CUDA_MEMCPY3D *)copy_params, (CUcontext)ctx), \
+	  AFTER(shim_graph_amend(exec, NULL))) \
+	X(GraphExecMemsetNodeSetParams, PLAIN, ((CUgraphExec)exec, (CUgraphNode)node, \
+	  (const CUDA_MEMSET_NODE_PARAMS *)memset_params, (CUcontext)ctx), \
+	  AFTER(shim_graph_amend(exec, NULL))) \
+	X(GraphExecChildGraphNodeSetParams, PLAIN, ((CUgraphExec)exec, (CUgraphNode)node, \
+	  (CUgraph)child_graph), AFTER(shim_graph_amend(exec, NULL))) \
+	X(GraphExecBatchMemOpNodeSetParams, PLAIN, ((CUgraphExec)exec, (CUgraphNode)node, \
+	  (const struct CUDA_BATCH_MEM_OP_NODE_PARAMS_v1_st *)node_params), \
+	  AFTER(shim_graph_amend(exec, NULL))) \
+	X(GraphExecNodeSetParams, PLAIN, ((CUgraphExec)exec, (CUgraphNode)node, \
+	  (struct CUgraphNodeParams_st *)node_params), AFTER(shim_graph_amend(exec, NULL))) \
+	X(GraphExecDestroy, PLAIN, ((CUgraphExec)exec), OWN(shim_graph_forget(exec))) \
+	X(GraphLaunch, PTSZ, ((CUgraphExec)exec, (CUstream)stream), \
+	  WORK(stream, shim_name_graph(NAMES, exec))) \
+	/* Copies and memsets */ \
+	X(Memcpy, PTDS, ((CUdeviceptr)to, (CUdeviceptr)from, (size_t)count), COPY(NULL)) \
+	X(MemcpyHtoD_v2, PTDS, ((CUdeviceptr)to, (const void *)from, (size_t)count), COPY(NULL)) \
+	X(MemcpyDtoH_v2, PTDS, ((void *)to, (CUdeviceptr)from, (size_t)count), COPY(NULL)) \
+	X(MemcpyDtoD_v2, PTDS, ((CUdeviceptr)to, (CUdeviceptr)from, (size_t)count), COPY(NULL)) \
+	X(MemcpyAsync, PTSZ, ((CUdeviceptr)to, (CUdeviceptr)from, (size_t)count, \
+	  (CUstream)stream), COPY(stream)) \
+	X(MemcpyHtoDAsync_v2, PTSZ, ((CUdeviceptr)to, (const void *)from, (size_t)count, \
+	  (CUstream)stream), COPY(stream)) \
+	X(MemcpyDtoHAsync_v2, PTSZ, ((void *)to, (CUdeviceptr)from, (size_t)count, \
+	  (CUstream)stream), COPY(stream)) \
+	X(MemcpyDtoDAsync_v2, PTSZ, ((CUdeviceptr)to, (CUdeviceptr)from, (size_t)count, \
+	  (CUstream)stream), COPY(stream)) \
+	X(MemcpyWithAttributesAsync, PTSZ, ((CUdeviceptr)to, (CUdeviceptr)from, (size_t)count, \
+	  (struct CUmemcpyAttributes_st *)attributes, (CUstream)stream), COPY(stream)) \
+	X(MemcpyPeer, PTDS, ((CUdeviceptr)to, (CUcontext)to_context, (CUdeviceptr)from, \
+	  (CUcontext)from_context, (size_t)count), COPY(NULL)) \
+	X(MemcpyPeerAsync, PTSZ, ((CUdeviceptr)to, (CUcontext)to_context, (CUdeviceptr)from, \
+	  (CUcontext)from_context, (size_t)count, (CUstream)stream), COPY(stream)) \
+	X(MemsetD8_v2, PTDS, ((CUdeviceptr)to, (unsigned char)value, (size_t)count), FILL(NULL)) \
+	X(MemsetD16_v2, PTDS, ((CUdeviceptr)to, (unsigned short)value, (size_t)count), \
+	  FILL(NULL)) \
+	X(MemsetD32_v2, PTDS, ((CUdeviceptr)to, (unsigned int)value, (size_t)count), FILL(NULL)) \
+	X(MemsetD8Async, PTSZ, ((CUdeviceptr)to, (unsigned char)value, (size_t)count, \
+	  (CUstream)stream), FILL(stream)) \
+	X(MemsetD16Async, PTSZ, ((CUdeviceptr)to, (unsigned short)value, (size_t)count, \
+	  (CUstream)stream), FILL(stream)) \
+	X(MemsetD32Async, PTSZ, ((CUdeviceptr)to, (unsigned int)value, (size_t)count, \
+	  (CUstream)stream), FILL(stream)) \
+	X(MemsetD2D8_v2, PTDS, ((CUdeviceptr)to, (size_t)pitch, (unsigned char)value, \
+	  (size_t)width, (size_t)height), \
+	  WORK(NULL, shim_name_rows(NAMES, to, pitch, width * sizeof(value), height))) \
+	X(MemsetD2D16_v2, PTDS, ((CUdeviceptr)to, (size_t)pitch, (unsigned short)value, \
+	  (size_t)width, (size_t)height), \
+	  WORK(NULL, shim_name_rows(NAMES, to, pitch, width * sizeof(value), height))) \
+	X(MemsetD2D32_v2, PTDS, ((CUdeviceptr)to, (size_t)pitch, (unsigned int)value, \
+	  (size_t)width, (size_t)height), \
+	  WORK(NULL, shim_name_rows(NAMES, to, pitch, width * sizeof(value), height))) \
+	X(MemsetD2D8Async, PTSZ, ((CUdeviceptr)to, (size_t)pitch, (unsigned char)value, \
+	  (size_t)width, (size_t)height, (CUstream)stream), \
+	  WORK(stream, shim_name_rows(NAMES, to, pitch, width * sizeof(value), height))) \
+	X(MemsetD2D16Async, PTSZ, ((CUdeviceptr)to, (size_t)pitch, (unsigned short)value, \
+	  (size_t)width, (size_t)height, (CUstream)stream), \
+	  WORK(stream, shim_name_rows(NAMES, to, pitch, width * sizeof(value), height))) \
+	X(MemsetD2D32Async, PTSZ, ((CUdeviceptr)to, (size_t)pitch, (unsigned int)value, \
+	  (size_t)width, (size_t)height, (CUstream)stream), \
+	  WORK(stream, shim_name_rows(NAMES, to, pitch, width * sizeof(value), height))) \
+	X(Memcpy2D_v2, PTDS, ((const CUDA_MEMCPY2D *)copy), \
+	  WORK(NULL, shim_name_copy_2d(NAMES, copy))) \
+	X(Memcpy2DUnaligned_v2, PTDS, ((const CUDA_MEMCPY2D *)copy), \
+	  WORK(NULL, shim_name_copy_2d(NAMES, copy))) \
+	X(Memcpy2DAsync_v2, PTSZ, ((const CUDA_MEMCPY2D *)copy, (CUstream)stream), \
+	  WORK(stream, shim_name_copy_2d(NAMES, copy))) \
+	X(Memcpy3D_v2, PTDS, ((const CUDA_MEMCPY3D *)copy), \
+	  WORK(NULL, shim_name_copy_3d(NAMES, copy))) \
+	X(Memcpy3DAsync_v2, PTSZ, ((const CUDA_MEMCPY3D *)copy, (CUstream)stream), \
+	  WORK(stream, shim_name_copy_3d(NAMES, copy))) \
+	X(MemcpyBatchAsync, PTSZ, ((CUdeviceptr *)to, (CUdeviceptr *)from, (size_t *)sizes, \
+	  (size_t)count, (struct CUmemcpyAttributes_st *)attributes, (size_t *)indices, \
+	  (size_t)attribute_count, (size_t *)failed, (CUstream)stream), \
+	  WORK(stream, shim_name_batch(NAMES, to, from, sizes, count))) \
+	X(MemcpyBatchAsync_v2, PTSZ, ((CUdeviceptr *)to, (CUdeviceptr *)from, (size_t *)sizes, \
+	  (size_t)count, (struct CUmemcpyAttributes_st *)attributes, (size_t *)indices, \
+	  (size_t)attribute_count, (CUstream)stream), \
+	  WORK(stream, shim_name_batch(NAMES, to, from, sizes, count))) \
+	X(MemcpyDtoA_v2, PTDS, ((CUarray)array, (size_t)offset, (CUdeviceptr)from, \
+	  (size_t)count), WORK(NULL, shim_name_copy(NAMES, 0, from, count))) \
+	X(MemcpyAtoD_v2, PTDS, ((CUdeviceptr)to, (CUarray)array, (size_t)offset, (size_t)count), \
+	  WORK(NULL, shim_name_copy(NAMES, to, 0, count)))
+
+/* Called and not wrapped. An older driver lacks some. */
+#define SHIM_UNWRAPPED(X) \
+	X(CtxGetCurrent, PLAIN, ((CUcontext *)pctx), ) \
+	X(CtxGetDevice, PLAIN, ((CUdevice *)device), ) \
+	X(CtxPushCurrent_v2, PLAIN, ((CUcontext)ctx), ) \
+	X(CtxPopCurrent_v2, PLAIN, ((CUcontext *)pctx), ) \
+	X(StreamGetCtx, PLAIN, ((CUstream)stream, (CUcontext *)pctx), ) \
+	X(StreamGetId, PLAIN, ((CUstream)stream, (unsigned long long *)stream_id), ) \
+	X(StreamIsCapturing, PLAIN, ((CUstream)stream, \
+	  (CUstreamCaptureStatus *)capture_status), ) \
+	X(DevicePrimaryCtxGetState, PLAIN, ((CUdevice)dev, (unsigned int *)flags, \
+	  (int *)active), ) \
+	X(DeviceGetDefaultMemPool, PLAIN, ((CUmemoryPool *)pool_out, (CUdevice)dev), ) \
+	X(DeviceGetMemPool, PLAIN, ((CUmemoryPool *)pool, (CUdevice)dev), ) \
+	X(FuncGetParamInfo, PLAIN, ((CUfunction)func, (size_t)param_index, \
+	  (size_t *)param_offset, (size_t *)param_size), ) \
+	X(KernelGetParamInfo, PLAIN, ((CUkernel)kernel, (size_t)param_index, \
+	  (size_t *)param_offset, (size_t *)param_size), ) \
+	X(GraphGetNodes, PLAIN, ((CUgraph)graph, (CUgraphNode *)nodes, (size_t *)num_nodes), ) \
+	X(GraphNodeGetType, PLAIN, ((CUgraphNode)node, (CUgraphNodeType *)type), ) \
+	X(GraphChildGraphNodeGetGraph, PLAIN, ((CUgraphNode)node, (CUgraph *)graph), )
+
+/* SHIM_PARAMETERS((A)a, (B)b) is (A a, B b). As it stands, the list serves as the arguments. */
+#define SHIM_PARAMETERS(...) (SHIM_PICK(, ##__VA_ARGS__, 16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, \
+					4, 3, 2, 1, 0, )(__VA_ARGS__))
+#define SHIM_PICK(_0, _1, _2, _3, _4, _5, _6, _7, _8, _9, _10, _11, _12, _13, _14, _15, _16, \
+		  n, ...) SHIM_##n
+#define SHIM_TYPE(type) type
+#define SHIM_0(...) void
+#define SHIM_1(first) SHIM_TYPE first
+#define SHIM_2(first, ...) SHIM_TYPE first, SHIM_1(__VA_ARGS__)
+#define SHIM_3(first, ...) SHIM_TYPE first, SHIM_2(__VA_ARGS__)
+#define SHIM_4(first, ...) SHIM_TYPE first, SHIM_3(__VA_ARGS__)
+#define SHIM_5(first, ...) SHIM_TYPE first, SHIM_4(__VA_ARGS__)
+#define SHIM_6(first, ...) SHIM_TYPE first, SHIM_5(__VA_ARGS__)
+#define SHIM_7(first, ...) SHIM_TYPE first, SHIM_6(__VA_ARGS__)
+#define SHIM_8(first, ...) SHIM_TYPE first, SHIM_7(__VA_ARGS__)
+#define SHIM_9(first, ...) SHIM_TYPE first, SHIM_8(__VA_ARGS__)
+#define SHIM_10(first, ...) SHIM_TYPE first, SHIM_9(__VA_ARGS__)
+#define SHIM_11(first, ...) SHIM_TYPE first, SHIM_10(__VA_ARGS__)
+#define SHIM_12(first, ...) SHIM_TYPE first, SHIM_11(__VA_ARGS__)
+#define SHIM_13(first, ...) SHIM_TYPE first, SHIM_12(__VA_ARGS__)
+#define SHIM_14(first, ...) SHIM_TYPE first, SHIM_13(__VA_ARGS__)
+#define SHIM_15(first, ...) SHIM_TYPE first, SHIM_14(__VA_ARGS__)
+#define SHIM_16(first, ...) SHIM_TYPE first, SHIM_15(__VA_ARGS__)
+/* clang-format on */
+
+#endif

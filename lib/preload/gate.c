@@ -1,0 +1,319 @@
+// SPDX-License-Identifier: MIT
+/* The gate, the drain with its time limit, and the count of captures. */
+#include "preload/gate.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/thread.h"
+#include "preload/handlers.h"
+
+#define SHUT 0x80000000U
+#define FIRST_PATIENCE (100 * SHIM_MS)
+#define MOST_PATIENCE (3200 * SHIM_MS)
+#define NEED_PATIENCE (10000 * SHIM_MS)
+#define SETTLE (250 * SHIM_MS)
+#define BACK_OFF 8   /* times the wait that failed, so such waits take a ninth of a run at most */
+#define ROOM_TRIES 6 /* doubling from a 32nd of the limit, which comes to all of it */
+#define INSIDE_POLL_US 20
+
+static _Atomic uint32_t gate; /* SHUT, and the number of calls inside */
+static atomic_bool active;
+static atomic_uint captures;
+static atomic_bool suspended;
+
+/* Held throughout a quiet point, and for what follows. Callers wait at a shut gate on it. */
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+static bool thawed;
+static bool exiting;
+static uint64_t patience = FIRST_PATIENCE;
+static _Atomic uint64_t not_before;
+
+/* The driver has no wait with a time limit, so a thread waits in the caller's place. */
+static struct {
+	pthread_mutex_t lock;
+	pthread_cond_t changed;
+	bool started;
+	uint64_t asked;
+	uint64_t done;
+	CUresult result;
+	atomic_uint waits;
+} drainer = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+void shim_thaw(void)
+{
+	shim_for_each_device(device) if (!thawed) vm_thaw(device->vm);
+	thawed = true;
+}
+
+int shim_freeze(void)
+{
+	int err = 0;
+
+	if (!thawed)
+		return 0;
+	shim_for_each_device(device)
+	{
+		err = vm_freeze(device->vm) ?: err;
+		shim_lock();
+		shim_report(device, 0);
+		shim_unlock();
+	}
+	thawed = false;
+	if (err)
+		shim_thaw();
+	suspended = thawed;
+	return err;
+}
+
+/* With `turn`. The gate stays shut for as long as some page is out of reach. */
+static int open_gate(void)
+{
+	int err = shim_freeze();
+
+	if (!err)
+		gate &= ~SHUT;
+	return err;
+}
+
+CUresult shim_enter(void)
+{
+	int err;
+
+	if (!atomic_load_explicit(&active, memory_order_relaxed))
+		active = true;
+	if (!(gate++ & SHUT))
+		return CUDA_SUCCESS;
+	gate--;
+	pthread_mutex_lock(&turn);
+	err = open_gate();
+	if (!err)
+		gate++;
+	active = true;
+	pthread_mutex_unlock(&turn);
+	return shim_result(err);
+}
+
+void shim_leave(void)
+{
+	gate--;
+}
+
+bool shim_was_active(void)
+{
+	return atomic_exchange(&active, false) || (gate & ~SHUT);
+}
+
+bool shim_is_suspended(void)
+{
+	return suspended;
+}
+
+bool shim_wait_begin(void)
+{
+	drainer.waits++;
+	if (!captures)
+		return true;
+	drainer.waits--;
+	return false;
+}
+
+void shim_wait_end(void)
+{
+	drainer.waits--;
+}
+
+void shim_waits_settle(void)
+{
+	uint64_t deadline = vm_now_ns() + SETTLE;
+
+	while (drainer.waits && vm_now_ns() < deadline)
+		usleep(INSIDE_POLL_US);
+}
+
+static void *drain_on_request(void *unused)
+{
+	pthread_mutex_lock(&drainer.lock);
+	for (;;) {
+		uint64_t asked = drainer.asked;
+		CUresult result;
+
+		if (asked == drainer.done) {
+			pthread_cond_wait(&drainer.changed, &drainer.lock);
+			continue;
+		}
+		pthread_mutex_unlock(&drainer.lock);
+		result = shim_drain(NULL);
+		pthread_mutex_lock(&drainer.lock);
+		drainer.result = result;
+		drainer.done = asked;
+		pthread_cond_broadcast(&drainer.changed);
+	}
+	return NULL;
+}
+
+/* The shim's threads must be out of the driver before it is torn down. */
+static void stop_at_exit(void)
+{
+	struct timespec deadline;
+
+	if (shim.forked)
+		return;
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec += 2 * NEED_PATIENCE / (1000 * SHIM_MS);
+	if (pthread_mutex_timedlock(&turn, &deadline) != 0)
+		return;
+	exiting = true;
+	pthread_mutex_unlock(&turn);
+}
+
+static bool start_drainer(void)
+{
+	pthread_t thread;
+
+	if (drainer.started)
+		return true;
+	vm_cond_init(&drainer.changed);
+	if (vm_thread_start(&thread, "vmem-drain", drain_on_request, NULL))
+		return false;
+	pthread_detach(thread);
+	atexit(stop_at_exit);
+	drainer.started = true;
+	return true;
+}
+
+/* With the gate shut. A context that has faulted runs nothing, so it counts as drained. */
+static bool drain_by(uint64_t deadline)
+{
+	uint64_t now;
+	bool drained;
+
+	while (gate != SHUT) {
+		if (vm_now_ns() >= deadline)
+			return false;
+		usleep(INSIDE_POLL_US);
+	}
+	if (captures || !start_drainer())
+		return false;
+	pthread_mutex_lock(&drainer.lock);
+	drainer.asked++;
+	pthread_cond_broadcast(&drainer.changed);
+	while (drainer.done != drainer.asked && (now = vm_now_ns()) < deadline)
+		vm_cond_wait_ns(&drainer.changed, &drainer.lock, deadline - now);
+	drained =
+		drainer.done == drainer.asked && (!drainer.result || shim_is_fault(drainer.result));
+	pthread_mutex_unlock(&drainer.lock);
+	return drained;
+}
+
+bool shim_quiet_begin(enum shim_urgency urgency)
+{
+	bool optional = urgency == SHIM_FOR_SPEED;
+
+	pthread_mutex_lock(&turn);
+	if (exiting || captures || (optional && vm_now_ns() < not_before))
+		goto refuse;
+	if (gate & SHUT)
+		return true;
+	gate |= SHUT;
+	if (drain_by(vm_now_ns() + (optional ? patience : NEED_PATIENCE)))
+		return true;
+	/* A kernel may be waiting for a later launch, or the queue may just be long. */
+	if (!captures) {
+		not_before = vm_now_ns() + BACK_OFF * patience;
+		patience = vm_min(2 * patience, MOST_PATIENCE);
+	}
+	gate &= ~SHUT;
+refuse:
+	pthread_mutex_unlock(&turn);
+	return false;
+}
+
+void shim_quiet_end(void)
+{
+	open_gate();
+	pthread_mutex_unlock(&turn);
+}
+
+void shim_quiet_suspend(void)
+{
+	shim_collect_all();
+	shim_thaw();
+	suspended = true;
+	shim_for_each_device(device)
+	{
+		if (vm_suspend(device->vm))
+			SHIM_SAY_ONCE("some GPU memory could not be given back: %s",
+				      vm_error_text());
+		shim_lock();
+		shim_report(device, 0);
+		shim_unlock();
+	}
+	pthread_mutex_unlock(&turn);
+}
+
+bool shim_lend(struct shim_device *device, uint64_t bytes)
+{
+	uint64_t lent = 0;
+
+	vm_lend(device->vm, bytes, &lent);
+	return lent != 0;
+}
+
+static bool lend_some(const struct shim_device *only, unsigned int tries)
+{
+	bool lent = false;
+
+	shim_for_each_device(device) if (!only || device == only) lent |=
+		shim_lend(device, vm_max(device->limit / 32, VMEM_PAGE_SIZE) << tries);
+	return lent;
+}
+
+bool shim_make_room(unsigned int *tries)
+{
+	const struct shim_device *device = shim.device_count ? shim_current_device() : NULL;
+	unsigned int try = (*tries)++;
+	bool lent;
+
+	if (!shim.device_count || (device && !device->vm) || try >= ROOM_TRIES || shim_enter())
+		return false;
+	lent = !try && lend_some(device, try);
+	shim_leave();
+	if (lent || !shim_quiet_begin(SHIM_FOR_NEED))
+		return lent;
+	shim_collect_all();
+	shim_thaw();
+	lent = lend_some(device, try);
+	shim_quiet_end();
+	return lent;
+}
+
+CUresult shim_capture_begin(void)
+{
+	CUresult result = shim_enter();
+
+	if (result)
+		return result;
+	captures++;
+	shim_leave();
+	shim_waits_settle();
+	return CUDA_SUCCESS;
+}
+
+void shim_capture_end(void)
+{
+	captures--;
+}
+
+bool shim_any_capture(void)
+{
+	return captures != 0;
+}
+
+bool shim_is_capturing(CUstream stream)
+{
+	CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+
+	return captures && !SHIM_CU(StreamIsCapturing, stream, &status) &&
+	       status != CU_STREAM_CAPTURE_STATUS_NONE;
+}

@@ -1,0 +1,328 @@
+// SPDX-License-Identifier: MIT
+/* The life of a program's own handles, and making one real. */
+#include "preload/handle.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "preload/gate.h"
+
+/* In allocFlags: what a pager's frames cannot stand in for. */
+#define COMPRESSION 0
+#define USAGE 2
+
+static void *by_id;
+static struct vm_list handles = { &handles, &handles };
+
+struct shim_handle *shim_handle_find(shim_handle_id id)
+{
+	struct shim_handle *handle = shim_find_key(&by_id, id);
+
+	return handle && handle->references ? handle : NULL;
+}
+
+void shim_region_drop(struct vmem *vm, void *address, uint64_t size)
+{
+	vm_withdraw(vm, address, size);
+	vmem_unreserve(vm, address);
+}
+
+static void drop_pages(struct shim_handle *handle)
+{
+	shim_region_drop(handle->device->vm, handle->hidden, handle->size);
+	shim_report(handle->device, -(int64_t)handle->size);
+	handle->hidden = NULL;
+}
+
+void shim_handle_put(struct shim_handle *handle)
+{
+	if (handle->references || !vm_list_empty(&handle->mappings))
+		return;
+	if (handle->hidden)
+		drop_pages(handle);
+	if (handle->real)
+		shim.cu->MemRelease(handle->real);
+	tdelete(handle, &by_id, shim_compare_keys);
+	vm_list_remove(&handle->link);
+	free(handle);
+}
+
+/* Programs learn what is supported from whether creation works, so the driver is asked. */
+static bool is_accepted(const CUmemAllocationProp *properties)
+{
+	static CUmemAllocationProp accepted;
+	shim_handle_id trial = 0;
+	CUresult result;
+
+	if (accepted.location.id == properties->location.id && accepted.type == properties->type &&
+	    accepted.requestedHandleTypes == properties->requestedHandleTypes &&
+	    memcmp(accepted.allocFlags, properties->allocFlags, sizeof(accepted.allocFlags)) == 0)
+		return true;
+	result = SHIM_CU(MemCreate, &trial, VMEM_PAGE_SIZE, properties, 0);
+	if (result)
+		return result == CUDA_ERROR_OUT_OF_MEMORY;
+	SHIM_CU(MemRelease, trial);
+	accepted = *properties;
+	return true;
+}
+
+static int create(struct shim_device *device, uint64_t size, const CUmemAllocationProp *properties,
+		  shim_handle_id *id)
+{
+	struct shim_handle *handle = malloc(sizeof(*handle));
+	int err;
+
+	if (!handle)
+		return vm_fail(ENOMEM, "no RAM for the shim's books");
+	*handle = (struct shim_handle){
+		.id = (uintptr_t)handle, .device = device, .size = size, .properties = *properties
+	};
+	vm_list_init(&handle->mappings);
+	err = shim_check_reach(device, size) ?:
+		      vmem_reserve(device->vm, size, VMEM_RESERVE_BULK, &handle->hidden);
+	if (!err) {
+		err = vm_stand(device->vm, handle->hidden, size);
+		if (!err && !tsearch(handle, &by_id, shim_compare_keys))
+			err = vm_fail(ENOMEM, "no RAM for the shim's books");
+		if (err)
+			shim_region_drop(device->vm, handle->hidden, size);
+	}
+	if (err) {
+		free(handle);
+		return err;
+	}
+	shim_report(device, (int64_t)size);
+	vm_list_push_back(&handles, &handle->link);
+	handle->references = 1;
+	*id = handle->id;
+	return 0;
+}
+
+CUresult shim_handle_create(shim_handle_id *id, size_t size, const CUmemAllocationProp *properties,
+			    unsigned long long flags)
+{
+	struct shim_device *device;
+	CUresult result;
+
+	if (!id || !size || size % VMEM_PAGE_SIZE || flags || !properties ||
+	    properties->type != CU_MEM_ALLOCATION_TYPE_PINNED ||
+	    properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
+	    (unsigned int)properties->location.id >= SHIM_MAX_DEVICES ||
+	    properties->allocFlags[COMPRESSION] || properties->allocFlags[USAGE])
+		return SHIM_PASS;
+	device = &shim.devices[properties->location.id];
+	result = shim_enter();
+	if (result)
+		return result;
+	shim_lock();
+	if (is_accepted(properties) && shim_device_pages(device, size))
+		result = shim_result(create(device, size, properties, id));
+	else
+		result = SHIM_PASS;
+	shim_unlock();
+	shim_leave();
+	return result;
+}
+
+CUresult shim_handle_release(shim_handle_id id)
+{
+	struct shim_handle *handle;
+	CUresult result = shim_enter();
+
+	if (result)
+		return result;
+	shim_lock();
+	handle = shim_find_key(&by_id, id);
+	if (!handle) {
+		result = SHIM_PASS;
+	} else if (!handle->references) {
+		result = CUDA_ERROR_INVALID_VALUE;
+	} else {
+		handle->references--;
+		shim_handle_put(handle);
+	}
+	shim_unlock();
+	shim_leave();
+	return result;
+}
+
+CUresult shim_handle_properties(CUmemAllocationProp *properties, shim_handle_id id)
+{
+	const struct shim_handle *handle;
+
+	shim_lock();
+	handle = shim_handle_find(id);
+	if (handle && properties)
+		*properties = handle->properties;
+	shim_unlock();
+	return !handle ? SHIM_PASS : properties ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+static CUresult copy_to_real(const struct shim_handle *handle, shim_handle_id real)
+{
+	const struct vm_cuda *cu = shim.cu;
+	CUmemAccessDesc access = { handle->properties.location,
+				   CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+	CUdeviceptr window = 0;
+	CUresult result = cu->MemAddressReserve(&window, handle->size, 0, 0, 0);
+
+	if (result)
+		return result;
+	result =
+		cu->MemMap(window, handle->size, 0, real, 0)               ?:
+			cu->MemSetAccess(window, handle->size, &access, 1) ?:
+			cu->MemcpyDtoDAsync(window, (uintptr_t)handle->hidden, handle->size, NULL) ?:
+			cu->StreamSynchronize(NULL);
+	cu->MemUnmap(window, handle->size);
+	cu->MemAddressFree(window, handle->size);
+	return result;
+}
+
+/* At a quiet point. Handles last, since the calls that release them wait at the gate. */
+static CUresult make_real(struct shim_handle *handle)
+{
+	const struct vm_gpu *gpu = vm_pager_gpu(handle->device->vm);
+	shim_handle_id real = 0;
+	CUresult result = shim_result(vm_gpu_enter(gpu));
+
+	if (result)
+		return result;
+	while ((result = shim.cu->MemCreate(&real, handle->size, &handle->properties, 0)) ==
+		       CUDA_ERROR_OUT_OF_MEMORY &&
+	       handle->size <= handle->device->total) {
+		shim_thaw();
+		if (!shim_lend(handle->device, handle->size))
+			break;
+	}
+	if (!result) {
+		result = shim_result(shim_freeze()) ?: copy_to_real(handle, real);
+		if (result)
+			shim.cu->MemRelease(real);
+	}
+	shim_lock();
+	if (!result) {
+		handle->real = real;
+		vm_list_for_each(link, &handle->mappings)
+			result =
+				shim_mapping_make_real(container_of(link, struct shim_allocation, in_handle)) ?:
+					result;
+		drop_pages(handle);
+	}
+	shim_unlock();
+	vm_gpu_leave(gpu);
+	return result;
+}
+
+CUresult shim_handles_make_real(const struct shim_device *device)
+{
+	CUresult result = CUDA_SUCCESS;
+
+	vm_list_for_each(link, &handles) {
+		struct shim_handle *handle = container_of(link, struct shim_handle, link);
+
+		if (!result && handle->device == device && handle->hidden)
+			result = make_real(handle);
+	}
+	return result;
+}
+
+CUresult shim_not_quiet(void)
+{
+	SHIM_SAY_ONCE("paged memory cannot be shared during a capture, or while kernels keep "
+		      "running: set VMEM_MIN_PAGED (--min-paged) above its size");
+	return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+/* One that was never mapped has no bytes to keep, so it needs no quiet point. With the lock. */
+static void make_fresh_real(struct shim_handle *handle)
+{
+	shim_handle_id real;
+
+	if (handle->hidden && !handle->written &&
+	    !shim.cu->MemCreate(&real, handle->size, &handle->properties, 0)) {
+		handle->real = real;
+		drop_pages(handle);
+	}
+}
+
+/* Replaces *@id with the driver's handle, if it is one of the shim's. */
+static CUresult pin(shim_handle_id *id)
+{
+	struct shim_handle *handle;
+	CUresult result = shim_enter();
+	shim_handle_id real = *id;
+
+	if (result)
+		return result;
+	shim_lock();
+	handle = shim_find_key(&by_id, *id);
+	if (handle) {
+		make_fresh_real(handle);
+		real = handle->real;
+	}
+	shim_unlock();
+	shim_leave();
+	if (handle && !real) {
+		if (!shim_quiet_begin(SHIM_FOR_NEED))
+			return shim_not_quiet();
+		handle = shim_find_key(&by_id, *id);
+		result = !handle        ? CUDA_ERROR_INVALID_VALUE :
+			 handle->hidden ? make_real(handle) :
+					  0;
+		real = result ? *id : handle->real;
+		shim_quiet_end();
+	}
+	*id = real;
+	return result;
+}
+
+CUresult shim_handle_export(shim_handle_id *id)
+{
+	return pin(id) ?: SHIM_PASS;
+}
+
+CUresult shim_pin_mappings(CUdeviceptr address, size_t size)
+{
+	CUresult result = CUDA_SUCCESS;
+
+	for (uint64_t at = address; !result;) {
+		const struct shim_allocation *found;
+		shim_handle_id id = 0;
+
+		shim_lock();
+		found = shim_books_first(at, address + size);
+		if (found) {
+			id = found->handle ? found->handle->id : 0;
+			at = found->range.end;
+		}
+		shim_unlock();
+		if (!found)
+			break;
+		if (id)
+			result = pin(&id);
+	}
+	return result;
+}
+
+CUresult shim_handle_retain(shim_handle_id *id, CUdeviceptr address)
+{
+	const struct shim_allocation *found;
+	CUresult result = shim_pin_mappings(address, 1) ?: shim_enter();
+
+	if (result)
+		return result;
+	shim_lock();
+	found = shim_books_at(address);
+	if (!found) {
+		result = SHIM_PASS;
+	} else if (!found->handle || !id) {
+		result = CUDA_ERROR_INVALID_VALUE;
+	} else {
+		found->handle->references++;
+		*id = found->handle->id;
+	}
+	shim_unlock();
+	shim_leave();
+	return result;
+}

@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: MIT
+/* Mappings of a program's own handles. A range may hold the driver's mappings beside them. */
+#include <stdlib.h>
+
+#include "preload/gate.h"
+#include "preload/handle.h"
+
+static CUresult apply_access(const struct shim_allocation *mapping)
+{
+	CUmemAccessDesc access[SHIM_MAX_DEVICES];
+	size_t count = 0;
+
+	for (int i = 0; i < SHIM_MAX_DEVICES; i++)
+		if (mapping->granted >> i & 1)
+			access[count++] = (CUmemAccessDesc){ { CU_MEM_LOCATION_TYPE_DEVICE, i },
+							     mapping->access[i] };
+	if (!count)
+		return CUDA_SUCCESS;
+	if (mapping->paged)
+		return shim_result(vm_set_access(mapping->device->vm, (void *)mapping->range.start,
+						 access, count));
+	return shim.cu->MemSetAccess(mapping->range.start, shim_size_of(mapping), access, count);
+}
+
+static CUresult attach(struct shim_allocation *mapping)
+{
+	const struct shim_handle *handle = mapping->handle;
+	struct vmem *vm = handle->device->vm;
+	void *address = (void *)mapping->range.start;
+	int err;
+
+	mapping->paged = !handle->real;
+	if (!mapping->paged)
+		return shim.cu->MemMap(mapping->range.start, handle->size, 0, handle->real, 0);
+	err = vm_adopt(vm, address, handle->size, VMEM_RESERVE_BULK);
+	if (err)
+		return shim_result(err);
+	err = vm_share(vm, address, handle->hidden, handle->size) ?:
+		      vm_stand(vm, address, handle->size);
+	if (err)
+		shim_region_drop(vm, address, handle->size);
+	/* The driver refuses an address that is not reserved, or is mapped. */
+	return err == -EIO && !vm_pager_usable(vm) ? CUDA_ERROR_INVALID_VALUE : shim_result(err);
+}
+
+static void detach(struct shim_allocation *mapping)
+{
+	if (mapping->paged)
+		shim_region_drop(mapping->device->vm, (void *)mapping->range.start,
+				 shim_size_of(mapping));
+	else
+		shim.cu->MemUnmap(mapping->range.start, shim_size_of(mapping));
+}
+
+CUresult shim_mapping_make_real(struct shim_allocation *mapping)
+{
+	detach(mapping);
+	return attach(mapping) ?: apply_access(mapping);
+}
+
+static CUresult map(struct shim_handle *handle, CUdeviceptr address)
+{
+	struct shim_allocation *mapping = calloc(1, sizeof(*mapping));
+	CUresult result;
+
+	if (!mapping)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	mapping->range = (struct shim_range){ address, address + handle->size };
+	mapping->device = handle->device;
+	mapping->handle = handle;
+	result = attach(mapping);
+	if (!result && !shim_books_add(mapping)) {
+		detach(mapping);
+		result = CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	if (result) {
+		free(mapping);
+		return result;
+	}
+	handle->written = true;
+	vm_list_push_back(&handle->mappings, &mapping->in_handle);
+	return CUDA_SUCCESS;
+}
+
+CUresult shim_map(CUdeviceptr address, size_t size, size_t offset, shim_handle_id id,
+		  unsigned long long flags)
+{
+	struct shim_handle *handle;
+	CUresult result = shim_enter();
+
+	if (result)
+		return result;
+	shim_lock();
+	handle = shim_handle_find(id);
+	if (!handle)
+		result = SHIM_PASS;
+	else if (flags || !size || (address | size) % VMEM_PAGE_SIZE || address + size < size)
+		result = CUDA_ERROR_INVALID_VALUE;
+	else if (offset || size != handle->size)
+		result = CUDA_ERROR_NOT_SUPPORTED;
+	else
+		result = shim_books_first(address, address + size) ? CUDA_ERROR_INVALID_VALUE :
+								     map(handle, address);
+	shim_unlock();
+	shim_leave();
+	return result;
+}
+
+/* Success if a range holds mappings of the shim's, and nothing else of its, and cuts none. */
+static CUresult check_whole(uint64_t start, uint64_t end)
+{
+	const struct shim_allocation *found = shim_books_first(start, end);
+
+	if (!found)
+		return SHIM_PASS;
+	for (; found; found = shim_books_first(found->range.end, end))
+		if (!found->handle || found->range.start < start || found->range.end > end)
+			return CUDA_ERROR_INVALID_VALUE;
+	return CUDA_SUCCESS;
+}
+
+CUresult shim_unmap(CUdeviceptr address, size_t size)
+{
+	struct shim_allocation *mapping;
+	uint64_t unmapped = 0;
+	CUresult result = shim_enter();
+
+	if (result)
+		return result;
+	shim_lock();
+	result = check_whole(address, address + size);
+	while (!result && (mapping = shim_books_first(address, address + size))) {
+		unmapped += shim_size_of(mapping);
+		detach(mapping);
+		shim_books_remove(mapping);
+		vm_list_remove(&mapping->in_handle);
+		shim_handle_put(mapping->handle);
+		free(mapping);
+	}
+	shim_unlock();
+	shim_leave();
+	return !result && unmapped < size ? SHIM_PASS : result;
+}
+
+static CUresult grant(struct shim_allocation *mapping, const CUmemAccessDesc *access, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		mapping->access[access[i].location.id] = access[i].flags;
+		mapping->granted |= 1U << access[i].location.id;
+	}
+	return apply_access(mapping);
+}
+
+static CUresult check_access(const CUmemAccessDesc *access, size_t count)
+{
+	int devices = 0;
+
+	if (!access || !count || shim.cu->DeviceGetCount(&devices))
+		return CUDA_ERROR_INVALID_VALUE;
+	for (size_t i = 0; i < count; i++) {
+		if (access[i].location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+			return CUDA_ERROR_NOT_SUPPORTED;
+		if ((unsigned int)access[i].location.id >= vm_min(devices, SHIM_MAX_DEVICES))
+			return CUDA_ERROR_INVALID_DEVICE;
+		if (access[i].flags > CU_MEM_ACCESS_FLAGS_PROT_READ &&
+		    access[i].flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+			return CUDA_ERROR_INVALID_VALUE;
+	}
+	return CUDA_SUCCESS;
+}
+
+CUresult shim_set_access(CUdeviceptr address, size_t size, const CUmemAccessDesc *access,
+			 size_t count)
+{
+	uint64_t end = address + size;
+	CUresult result = shim_enter();
+
+	if (result)
+		return result;
+	shim_lock();
+	result = check_whole(address, end) ?: check_access(access, count);
+	while (!result && address < end) {
+		struct shim_allocation *mapping = shim_books_first(address, end);
+		uint64_t next = mapping ? mapping->range.start : end;
+
+		if (next > address)
+			result = shim.cu->MemSetAccess(address, next - address, access, count);
+		if (!result && mapping)
+			result = grant(mapping, access, count);
+		address = mapping ? mapping->range.end : end;
+	}
+	shim_unlock();
+	shim_leave();
+	return result;
+}
+
+CUresult shim_get_access(unsigned long long *flags, const CUmemLocation *location,
+			 CUdeviceptr address)
+{
+	const struct shim_allocation *found;
+	CUresult result = SHIM_PASS;
+
+	shim_lock();
+	found = shim_books_at(address);
+	if (found && found->handle && flags && location &&
+	    location->type == CU_MEM_LOCATION_TYPE_DEVICE &&
+	    (unsigned int)location->id < SHIM_MAX_DEVICES) {
+		*flags = found->access[location->id];
+		result = CUDA_SUCCESS;
+	}
+	shim_unlock();
+	return result;
+}

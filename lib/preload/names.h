@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Which ranges a launch, a copy or a graph names. It looks only at arguments and the books, and
+ * calls no pager.
+ *
+ * Naming has two steps. The shim_name_ functions collect references, which a graph can keep;
+ * shim_names_resolve() turns them into ranges of the allocations that exist at that moment.
+ */
+#ifndef VM_PRELOAD_NAMES_H
+#define VM_PRELOAD_NAMES_H
+
+#include "preload/books.h"
+
+#define SHIM_FEW_NAMES 32
+
+struct shim_name {
+	uint64_t address;
+	uint64_t size;   /* 0 for a bare pointer */
+	uint32_t access; /* enum vmem_access */
+
+	/* Once resolved: */
+	struct shim_device *device;
+	uint64_t id;     /* of the allocation that holds `address` */
+	uint64_t offset; /* in it */
+	struct shim_range range;
+};
+
+struct shim_names {
+	struct shim_name *list;
+	size_t count;
+	size_t room;
+	const void *code; /* the kernel or the graph; NULL for a copy */
+	bool upload;      /* a copy from memory that is not paged */
+	bool partial;     /* its arguments may name more than the list holds */
+	struct shim_name few[SHIM_FEW_NAMES];
+};
+
+void shim_names_init(struct shim_names *names);
+void shim_names_free(struct shim_names *names);
+void shim_names_add(struct shim_names *names, uint64_t address, uint64_t size, uint32_t access);
+
+/* Drops what is not paged, and repeats. An upload enters the books. It takes shim.lock. */
+void shim_names_resolve(struct shim_names *names);
+
+/* An address of 0 stands for none. */
+void shim_name_copy(struct shim_names *names, uint64_t to, uint64_t from, uint64_t size);
+void shim_name_rows(struct shim_names *names, uint64_t to, size_t pitch, size_t width,
+		    size_t height);
+void shim_name_copy_2d(struct shim_names *names, const CUDA_MEMCPY2D *copy);
+void shim_name_copy_3d(struct shim_names *names, const CUDA_MEMCPY3D *copy);
+void shim_name_batch(struct shim_names *names, const CUdeviceptr *to, const CUdeviceptr *from,
+		     const size_t *sizes, size_t count);
+
+/* scan.c */
+void shim_name_kernel(struct shim_names *names, CUfunction function, void **params, void **extra);
+void shim_tensor_encoded(const void *map, unsigned int type, uint32_t rank, const void *address,
+			 const uint64_t *extents, const uint64_t *strides);
+CUresult shim_tensor_replace(struct CUtensorMap_st *map, void *address);
+
+/* With shim.lock: a kernel's handle may be about to mean another kernel. */
+void shim_layouts_forget(void);
+
+/* graph.c. Amending with no @params says that a node changed in some other way. */
+void shim_name_graph(struct shim_names *names, CUgraphExec exec);
+void shim_graph_learn(CUgraphExec exec, CUgraph graph);
+void shim_graph_amend(CUgraphExec exec, const CUDA_KERNEL_NODE_PARAMS *params);
+CUresult shim_graph_forget(CUgraphExec exec);
+
+#endif

@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: MIT
+/* Answers about memory, as the driver would give them if every allocation were on the device. */
+#include "preload/gate.h"
+#include "preload/handle.h"
+
+#define OWN_IDS ((uint64_t)1 << 62) /* apart from the driver's */
+#define STEADY_TRIES 8
+
+static uint64_t frames_of(const struct shim_device *device)
+{
+	struct vmem_stats stats = { .size = sizeof(stats) };
+
+	return device && device->vm && !vmem_stats(device->vm, &stats) ? stats.used_bytes.device :
+									 0;
+}
+
+/* What is free falls with each allocation, and does not rise when pages leave the device. */
+CUresult shim_memory_info(size_t *available, size_t *total)
+{
+	const struct shim_device *device = shim_current_device();
+	size_t unused = 0, real_total = 0;
+	uint64_t frames, taken, shown;
+	CUresult result;
+	int tries = 0;
+
+	/* Watching a suspended process does not wake it, nor keep an idle one awake. */
+	if (!shim_is_suspended() && shim_any_retired() && !shim_enter()) {
+		shim_reap();
+		shim_leave();
+	}
+	shim_lock();
+	do {
+		frames = frames_of(device);
+		result = SHIM_CU(MemGetInfo_v2, &unused, &real_total);
+	} while (frames != frames_of(device) && ++tries < STEADY_TRIES);
+	taken = real_total - vm_min(unused + frames, real_total) + (device ? device->allocated : 0);
+	shim_unlock();
+	if (result)
+		return result;
+	shown = shim_shown(real_total);
+	if (available)
+		*available = shown - vm_min(taken, shown);
+	if (total)
+		*total = shown;
+	return CUDA_SUCCESS;
+}
+
+void shim_show_total(size_t *total)
+{
+	*total = shim_shown(*total);
+}
+
+CUresult shim_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr address)
+{
+	const struct shim_allocation *found;
+	bool ours;
+
+	if (!shim_books_may_hold(address) || !shim_current_device())
+		return SHIM_PASS;
+	shim_lock();
+	found = shim_books_at(address);
+	ours = shim_is_paged(found);
+	if (ours && base)
+		*base = found->range.start;
+	if (ours && size)
+		*size = shim_size_of(found);
+	shim_unlock();
+	return ours ? CUDA_SUCCESS : SHIM_PASS;
+}
+
+#define ANSWER(type, value) (*(type *)answer = (value), CUDA_SUCCESS)
+
+/* SHIM_PASS for what does not depend on where the bytes are. */
+static CUresult describe(const struct shim_allocation *found, CUpointer_attribute attribute,
+			 CUdeviceptr address, void *answer)
+{
+	switch (attribute) {
+	case CU_POINTER_ATTRIBUTE_CONTEXT:
+		return ANSWER(CUcontext, found->context);
+	case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+		return ANSWER(unsigned int, CU_MEMORYTYPE_DEVICE);
+	case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+		return ANSWER(CUdeviceptr, address);
+	case CU_POINTER_ATTRIBUTE_HOST_POINTER:
+		return CUDA_ERROR_INVALID_VALUE;
+	case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+	case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
+		return ANSWER(unsigned long long, OWN_IDS + found->id);
+	case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+		return ANSWER(int, found->device->ordinal);
+	case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+	case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
+		return ANSWER(CUdeviceptr, found->range.start);
+	case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+	case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
+		return ANSWER(size_t, shim_size_of(found));
+	case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+		return ANSWER(CUmemoryPool, found->pool ? found->pool->handle : NULL);
+	case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
+		return ANSWER(unsigned int,
+			      found->handle ? found->handle->properties.requestedHandleTypes : 0);
+	default:
+		return SHIM_PASS;
+	}
+}
+
+static CUresult answer_for(void *answer, CUpointer_attribute attribute, CUdeviceptr address)
+{
+	const struct shim_allocation *found;
+	CUresult result = SHIM_PASS;
+
+	if (!answer || !shim_books_may_hold(address))
+		return SHIM_PASS;
+	shim_lock();
+	found = shim_books_at(address);
+	if (shim_is_paged(found))
+		result = describe(found, attribute, address, answer);
+	shim_unlock();
+	return result;
+}
+
+CUresult shim_attribute(void *answer, CUpointer_attribute attribute, CUdeviceptr address)
+{
+	/* The tokens are for another device's DMA. */
+	if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS)
+		return shim_pin(address, 1);
+	return answer_for(answer, attribute, address);
+}
+
+CUresult shim_attributes(unsigned int count, CUpointer_attribute *attributes, void **answers,
+			 CUdeviceptr address)
+{
+	CUresult result = shim_enter();
+
+	if (result)
+		return result;
+	result = SHIM_CU(PointerGetAttributes, count, attributes, answers, address);
+	shim_leave();
+	/* Here the driver gives null, not an error, for a host pointer that does not exist. */
+	for (unsigned int i = 0; !result && i < count; i++)
+		if (answer_for(answers[i], attributes[i], address) == CUDA_ERROR_INVALID_VALUE)
+			*(void **)answers[i] = NULL;
+	return result;
+}

@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: MIT
+/* Writes the launch trace. Lines wait in order until the launches among them have been timed. */
+#include "preload/record.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <search.h>
+#include <stdio.h>
+#include <stdio_ext.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "base/settings.h"
+
+#define VERSION_LINE "version 1\n"
+#define LINE_MAX_BYTES 96 /* but for a launch's pointers */
+#define POINTER_BYTES 44
+
+struct line {
+	struct vm_list link;
+	bool is_launch; /* `text` then follows its time */
+	unsigned int stream;
+	struct shim_timer timer;
+	char text[];
+};
+
+struct numbered {
+	uint64_t stream;
+	unsigned int number;
+};
+
+atomic_bool shim_recording;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* taken after shim.lock */
+static struct vm_list lines = { &lines, &lines };
+static FILE *file;
+static void *streams;
+static unsigned int stream_count;
+
+static void give_up(int error)
+{
+	SHIM_SAY_ONCE("VMEM_RECORD: cannot write the trace: %s", strerror(error));
+	shim_recording = false;
+}
+
+static void write_lines(bool all)
+{
+	vm_list_for_each_safe(link, &lines) {
+		struct line *line = container_of(link, struct line, link);
+		uint64_t ns = 0;
+
+		if (!shim_timer_read(&line->timer, &ns) && !all)
+			break;
+		if (line->is_launch)
+			fprintf(file, "launch %u %" PRIu64, line->stream, vm_div_up(ns, 1000));
+		if (fprintf(file, "%s\n", line->text) < 0)
+			give_up(errno);
+		shim_timer_drop(&line->timer);
+		vm_list_remove(link);
+		free(line);
+	}
+}
+
+void shim_record_flush(void)
+{
+	if (!shim_recording)
+		return;
+	pthread_mutex_lock(&lock);
+	write_lines(true);
+	if (fflush(file) != 0)
+		give_up(errno);
+	pthread_mutex_unlock(&lock);
+}
+
+void shim_record_abandon(void)
+{
+	shim_recording = false;
+	if (file)
+		__fpurge(file);
+}
+
+/* -1 with EWOULDBLOCK if another process is recording there. */
+static int claim(const char *path)
+{
+	int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+
+	if (fd < 0)
+		return -1;
+	if (flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+		close(fd);
+		errno = EWOULDBLOCK;
+		return -1;
+	}
+	/* A pipe cannot be truncated, and need not be. */
+	if (ftruncate(fd, 0) == 0 || errno == EINVAL)
+		return fd;
+	close(fd);
+	return -1;
+}
+
+void shim_record_open(void)
+{
+	const char *path = vm_setting_text(VM_SET_RECORD);
+	char own[PATH_MAX + 16];
+	int fd;
+
+	if (!path)
+		return;
+	fd = claim(path);
+	if (fd < 0 && errno == EWOULDBLOCK) {
+		snprintf(own, sizeof(own), "%s.%d", path, (int)getpid());
+		fd = claim(own);
+	}
+	file = fd < 0 ? NULL : fdopen(fd, "w");
+	if (!file) {
+		give_up(errno);
+		return;
+	}
+	fputs(VERSION_LINE, file);
+	atexit(shim_record_flush);
+	shim_recording = true;
+}
+
+/* The legacy stream is 0, and the others count up as they appear. */
+static unsigned int number_of(CUstream stream)
+{
+	uint64_t key =
+		stream == CU_STREAM_PER_THREAD ? (uintptr_t)pthread_self() : (uintptr_t)stream;
+	struct numbered *entry;
+	unsigned int number;
+
+	if (!stream || stream == CU_STREAM_LEGACY)
+		return 0;
+	pthread_mutex_lock(&lock);
+	entry = shim_find_key(&streams, key);
+	number = entry ? entry->number : ++stream_count;
+	if (!entry && (entry = malloc(sizeof(*entry)))) {
+		*entry = (struct numbered){ key, number };
+		if (!tsearch(entry, &streams, shim_compare_keys))
+			free(entry);
+	}
+	pthread_mutex_unlock(&lock);
+	return number;
+}
+
+static struct line *new_line(size_t room)
+{
+	struct line *line = shim_recording ? calloc(1, sizeof(*line) + room) : NULL;
+
+	if (!line && shim_recording)
+		give_up(ENOMEM);
+	return line;
+}
+
+static void queue(struct line *line)
+{
+	pthread_mutex_lock(&lock);
+	vm_list_push_back(&lines, &line->link);
+	write_lines(false);
+	pthread_mutex_unlock(&lock);
+}
+
+#define RECORD(...)                                                         \
+	do {                                                                \
+		struct line *line_ = new_line(LINE_MAX_BYTES);              \
+                                                                            \
+		if (line_) {                                                \
+			snprintf(line_->text, LINE_MAX_BYTES, __VA_ARGS__); \
+			queue(line_);                                       \
+		}                                                           \
+	} while (0)
+
+void shim_record_alloc(uint64_t id, uint64_t size)
+{
+	RECORD("alloc %" PRIu64 " %" PRIu64, id, size);
+}
+
+void shim_record_free(uint64_t id)
+{
+	RECORD("free %" PRIu64, id);
+}
+
+void shim_record_sync(CUstream stream)
+{
+	RECORD("sync %u", number_of(stream));
+}
+
+static void record_launch(CUstream stream, const struct shim_names *names, struct shim_timer timer)
+{
+	struct line *line = new_line(names->count * POINTER_BYTES + 1);
+	size_t used = 0;
+
+	if (!line) {
+		shim_timer_drop(&timer);
+		return;
+	}
+	line->is_launch = true;
+	line->stream = number_of(stream);
+	line->timer = timer;
+	for (size_t i = 0; i < names->count; i++)
+		used += snprintf(line->text + used, POINTER_BYTES, " %" PRIu64 "+%" PRIu64,
+				 names->list[i].id, names->list[i].offset);
+	queue(line);
+}
+
+void shim_record_work(CUstream stream, const struct shim_names *names, struct shim_timer timer)
+{
+	if (names->code) {
+		record_launch(stream, names, timer);
+		return;
+	}
+	for (const struct shim_name *name = names->list; name < names->list + names->count;
+	     name++) {
+		const char *write = names->upload ? "upload" : "write";
+
+		RECORD("%s %u %" PRIu64 "+%" PRIu64 " %" PRIu64,
+		       name->access == VMEM_READ ? "read" : write, number_of(stream), name->id,
+		       name->offset, name->range.end - name->range.start);
+	}
+}

@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: MIT
+/* Keeps the counters of `vmem run` current, so that they survive a crash. */
+#include "preload/report.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "preload/shim.h"
+
+static struct shim_report *report;
+
+static void attach(void)
+{
+	static const char expected[] = "/memfd:" SHIM_REPORT_NAME " ";
+	const char *path = secure_getenv(SHIM_REPORT_VARIABLE);
+	char target[sizeof(expected)] = "";
+	void *shared = MAP_FAILED;
+	int fd;
+
+	/* A process may outlive the command, whose id may then be another's. */
+	if (!path || readlink(path, target, sizeof(target) - 1) < 0 ||
+	    strcmp(target, expected) != 0)
+		return;
+	fd = open(path, O_RDWR | O_CLOEXEC);
+	if (fd < 0)
+		return;
+	if (lseek(fd, 0, SEEK_END) == sizeof(*report))
+		shared = mmap(NULL, sizeof(*report), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	close(fd);
+	if (shared != MAP_FAILED)
+		report = shared;
+}
+
+static bool is_attached(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, attach);
+	return report != NULL;
+}
+
+void shim_report_lack(void)
+{
+	if (is_attached())
+		report->refused++;
+}
+
+void shim_report(struct shim_device *device, int64_t allocated)
+{
+	struct vmem_stats stats = { .size = sizeof(stats) };
+	uint64_t overflow, most;
+
+	device->allocated += allocated;
+	if (!is_attached())
+		return;
+	overflow = device->allocated - vm_min(device->allocated, device->limit);
+	most = report->overflow;
+	while (overflow > most && !atomic_compare_exchange_weak(&report->overflow, &most, overflow))
+		continue;
+	if (allocated || vmem_stats(device->vm, &stats))
+		return;
+	report->to_device += stats.moved_bytes.to_device - device->reported.to_device;
+	report->to_host += stats.moved_bytes.to_host - device->reported.to_host;
+	report->to_disk += stats.moved_bytes.to_disk - device->reported.to_disk;
+	device->reported = stats.moved_bytes;
+}

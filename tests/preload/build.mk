@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: MIT
+# The programs that the shim's test scripts run. None links any of vmem.
+
+PRELOAD_TESTS := $(BUILD)/tests/preload
+CLIENT_SCENES := $(call objects,tests/preload/client_*.c)
+
+test-programs: $(addprefix $(PRELOAD_TESTS)/,client client-linked lookups bystander chain.so \
+	aliases.so)
+
+$(BUILD)/obj/tests/preload/client-linked.o: tests/preload/client.c
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 $(COMMON) $(CPPFLAGS) $(CFLAGS) -DLINKED -c $< -o $@
+
+$(PRELOAD_TESTS)/client: $(call objects,tests/preload/client.c) $(CLIENT_SCENES)
+$(PRELOAD_TESTS)/client-linked: $(BUILD)/obj/tests/preload/client-linked.o $(CLIENT_SCENES) $(LIBSIM)
+$(PRELOAD_TESTS)/lookups: $(call objects,tests/preload/lookups.c)
+$(PRELOAD_TESTS)/bystander: $(call objects,tests/preload/bystander.c)
+$(addprefix $(PRELOAD_TESTS)/,client client-linked lookups bystander):
+	@mkdir -p $(@D)
+	$(CC) $(LINK) $^ -ldl -o $@
+
+$(PRELOAD_TESTS)/%.so: $(BUILD)/obj/tests/preload/%.c.o
+	@mkdir -p $(@D)
+	$(CC) -shared $(LINK) $^ -ldl -o $@
+
+$(PRELOAD_TESTS)/test_names: $(call objects,tests/preload/test_names.c) $(PRELOAD_OBJECTS) $(INTERNAL)
+	@mkdir -p $(@D)
+	$(CC) $(LINK) $^ $(TEST_LIBS) -o $@

@@ -1,0 +1,31 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# While everything fits, a launch costs at most 1,000 instructions outside the driver.
+. tests/preload/lib.sh
+
+# instructions LIVE: inside the client's 1,000 launches, less the simulator's.
+instructions() {
+	expect 0 env CLIENT_LIVE="$1" VMEM_SIM_MEMORY=96M LD_PRELOAD="$PROGRAMS/aliases.so:$SHIM" \
+		LD_LIBRARY_PATH="$LIBRARIES/vmem/sim" VMEM_DISK_LIMIT=0 VMEM_HOST_LIMIT=16M \
+		valgrind --tool=callgrind --callgrind-out-file="$scratch/calls" --compress-strings=no \
+		--compress-pos=no "$PROGRAMS/client" resolver2 launches
+	# A wrapper's own lines, and all of its calls but the one to the driver's function.
+	awk '/^ob=/ { ours = /libvmem-preload/ }
+		/^fn=/ { inside = ours && /^fn=cuLaunchKernel(Ex)?$/ }
+		/^cfn=/ { driver = /^cfn=cuLaunchKernel/ }
+		/^[0-9]/ { if (inside && !driver) sum += $2; driver = 0 }
+		END { print int(sum / 1000) }' "$scratch/calls" >"$scratch/cost"
+}
+
+test_launch_cost() {
+	needs_plain_build valgrind
+	command -v valgrind >/dev/null || skip "This needs valgrind."
+	for live in 100 100000; do
+		instructions $live
+		cost=$(cat "$scratch/cost")
+		echo "$cost instructions a launch, with $live allocations"
+		((cost >= 20 && cost <= 1000)) || fail "$cost instructions"
+	done
+}
+
+run_tests

@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: MIT
+/* Which ranges arguments name, on books that are filled by hand. No driver is loaded. */
+#include "support/unit.h"
+
+#include "preload/handle.h"
+#include "preload/names.h"
+
+#define BASE ((uint64_t)1 << 40)
+#define SIZE (10 * MIB)
+
+static struct shim_allocation allocations[4];
+static struct shim_handle handle;
+static struct shim_names names;
+
+static int set_up(void **state)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(allocations); i++) {
+		allocations[i] = (struct shim_allocation){
+			.range = { BASE + i * SIZE, BASE + (i + 1) * SIZE },
+		};
+		assert_true(shim_books_add(&allocations[i]));
+	}
+	shim_names_init(&names);
+	return 0;
+}
+
+static int tear_down(void **state)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(allocations); i++)
+		shim_books_remove(&allocations[i]);
+	shim_names_free(&names);
+	return 0;
+}
+
+static void restart(void)
+{
+	shim_names_free(&names);
+	shim_names_init(&names);
+}
+
+static void launch(void *buffer, size_t size)
+{
+	void *extra[] = { CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_BUFFER_POINTER,
+			  buffer, CU_LAUNCH_PARAM_END };
+
+	restart();
+	shim_name_kernel(&names, (CUfunction)&names, NULL, extra);
+	shim_names_resolve(&names);
+}
+
+static void point_at(uint64_t offset)
+{
+	launch(&(uint64_t){ BASE + offset }, sizeof(uint64_t));
+}
+
+static void copy(uint64_t to, uint64_t from, uint64_t size)
+{
+	restart();
+	shim_name_copy(&names, BASE + to, from, size);
+	shim_names_resolve(&names);
+}
+
+static void assert_name(size_t index, size_t count, uint64_t start, uint64_t end)
+{
+	assert_int_equal(names.count, count);
+	assert_int_equal(names.list[index].range.start, BASE + start);
+	assert_int_equal(names.list[index].range.end, BASE + end);
+}
+
+static void a_pointer_names_its_whole_allocation(void **state)
+{
+	uint64_t words[] = { 7, BASE + SIZE + 5, BASE - 1, BASE + 4 * SIZE, BASE + SIZE + 5, BASE };
+
+	launch(words, sizeof(words) - 1);
+	assert_name(0, 1, SIZE, 2 * SIZE);
+	assert_int_equal(names.list[0].offset, 5);
+	assert_false(names.partial);
+}
+
+static void many_pointers_are_all_kept(void **state)
+{
+	uint64_t words[500];
+
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		words[i] = BASE + i * 64 * KIB;
+	launch(words, sizeof(words));
+	assert_name(499, 500, 3 * SIZE, 4 * SIZE);
+}
+
+static void uploads_split_only_at_nine_tenths(void **state)
+{
+	for (uint64_t i = 0; i < 8; i++)
+		copy(i * MIB, 1, MIB);
+	copy(0, 1, MIB);
+	copy(8 * MIB, BASE + SIZE, MIB);
+	point_at(MIB + 9);
+	assert_name(0, 1, 0, SIZE);
+	copy(8 * MIB, 1, MIB);
+	point_at(MIB + 9);
+	assert_name(0, 1, MIB, 2 * MIB);
+	point_at(9 * MIB);
+	assert_name(0, 1, 0, SIZE);
+	copy(2 * MIB - 1, 1, 2);
+	point_at(MIB + 9);
+	assert_name(0, 1, MIB, 3 * MIB);
+}
+
+static void a_tensor_map_names_its_extent(void **state)
+{
+	enum { BFLOAT16 = 9 };
+	uint64_t buffer[8 + 16] = { [8] = BASE + MIB, [9] = 12345 };
+
+	shim_tensor_encoded(&buffer[8], BFLOAT16, 2, (void *)(BASE + MIB), (uint64_t[]){ 100, 3 },
+			    (uint64_t[]){ 4096 });
+	launch(buffer, sizeof(buffer));
+	assert_name(0, 1, MIB, MIB + 2 * 4096 + 200);
+	buffer[9]++;
+	launch(buffer, sizeof(buffer));
+	assert_name(0, 1, 0, SIZE);
+}
+
+static void a_pointer_runs_on_over_mappings(void **state)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(allocations); i++) {
+		allocations[i].handle = &handle;
+		allocations[i].paged = true;
+	}
+	point_at(2 * SIZE + 1);
+	assert_name(1, 2, 3 * SIZE, 4 * SIZE);
+	assert_false(names.partial);
+	point_at(1);
+	assert_name(2, 3, 2 * SIZE, 3 * SIZE);
+	assert_true(names.partial);
+	copy(SIZE - 4, 1, 10);
+	assert_name(1, 2, SIZE, SIZE + 6);
+}
+
+static void a_box_runs_from_its_first_byte_to_its_last(void **state)
+{
+	CUDA_MEMCPY3D box = { .srcMemoryType = CU_MEMORYTYPE_HOST,
+			      .srcDevice = BASE + SIZE,
+			      .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+			      .dstDevice = BASE,
+			      .dstXInBytes = 3,
+			      .dstY = 2,
+			      .dstZ = 1,
+			      .dstPitch = 100,
+			      .dstHeight = 10,
+			      .WidthInBytes = 7,
+			      .Height = 4,
+			      .Depth = 2 };
+
+	shim_name_copy_3d(&names, &box);
+	shim_names_resolve(&names);
+	assert_name(0, 1, 1203, 2510);
+}
+
+static void what_cannot_be_read_is_marked_partial(void **state)
+{
+	shim_name_kernel(&names, (CUfunction)&names, (void *[]){ NULL }, NULL);
+	assert_true(names.partial);
+	restart();
+	shim_name_graph(&names, (CUgraphExec)&names);
+	assert_true(names.partial);
+}
+
+int main(void)
+{
+#define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+	const struct CMUnitTest tests[] = {
+		CASE(a_pointer_names_its_whole_allocation),
+		CASE(many_pointers_are_all_kept),
+		CASE(uploads_split_only_at_nine_tenths),
+		CASE(a_tensor_map_names_its_extent),
+		CASE(a_pointer_runs_on_over_mappings),
+		CASE(a_box_runs_from_its_first_byte_to_its_last),
+		CASE(what_cannot_be_read_is_marked_partial),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,116 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# shellcheck disable=SC2016 # the inner shells expand these
+# vmem run, and what the shim does to programs that never use CUDA: nothing.
+. tests/preload/lib.sh
+
+# await COMMAND...
+await() {
+	for _ in $(seq 600); do
+		"$@" && return
+		sleep 0.05
+	done
+	fail "never true: $*"
+}
+
+is_gone() {
+	! grep -qs '^State:.[^Z]' "/proc/$1/status"
+}
+
+test_status_input_and_arguments_pass() {
+	needs_plain_build "a shell"
+	expect 7 "$VMEM" run sh -c 'read -r line; echo "$line $1"; exit 7' sh --help <<<hello
+	says out "hello --help"
+	is_silent err
+}
+
+test_death_by_signal_is_passed_on() {
+	needs_plain_build "a shell"
+	# xargs tells a death by signal (125) from any exit status (123).
+	expect 125 xargs "$VMEM" run -- sh -c 'kill -USR1 $$' </dev/null
+}
+
+test_signals_reach_the_program() {
+	needs_plain_build "a shell"
+	"$VMEM" run -- sh -c 'trap "exit 9" TERM; touch "$0"; while :; do sleep 0.05; done' \
+		"$scratch/ready" &
+	await test -e "$scratch/ready"
+	kill -TERM $!
+	expect 9 wait $!
+}
+
+test_program_does_not_outlive_a_killed_command() {
+	needs_plain_build "a shell"
+	"$VMEM" run -- sh -c 'echo $$ >"$0"; exec sleep 60' "$scratch/pid" &
+	await test -s "$scratch/pid"
+	kill -KILL $!
+	expect 137 wait $!
+	await is_gone "$(cat "$scratch/pid")"
+}
+
+test_terminal_is_the_programs() {
+	needs_plain_build "a shell"
+	command -v script >/dev/null || skip "This needs script(1)."
+	expect 0 script -qec "$VMEM run -- sh -c 'test -t 0 && echo on >/dev/tty'" /dev/null
+	says out on
+}
+
+test_program_that_cannot_start() {
+	expect 127 "$VMEM" run -- "$scratch/missing"
+	says err "cannot run"
+	expect 126 "$VMEM" run -- "$scratch/out"
+	expect 2 "$VMEM" run
+	says err PROGRAM
+	expect 0 "$VMEM" run --help
+	says out --idle-suspend
+}
+
+test_mistyped_setting_is_named() {
+	for flag in --idle-suspend=soon --idle-suspend=-1 --access=named --show-memory=lots \
+		--hots-limit=1G --record="$scratch/no/file" --spill-dir="$scratch/no"; do
+		expect 2 "$VMEM" run "$flag" -- "$PROGRAMS/bystander"
+		says err "${flag%%=*}"
+		is_silent out
+	done
+	VMEM_IDLE_SUSPEND=1m expect 2 "$VMEM" run -- "$PROGRAMS/bystander"
+	says err VMEM_IDLE_SUSPEND
+}
+
+test_program_without_cuda_sees_no_change() {
+	"$PROGRAMS/bystander" >"$scratch/bare" 2>/dev/null
+	expect 0 "$VMEM" run --stats "$scratch/stats" --record "$scratch/trace" --idle-suspend 1 \
+		"$PROGRAMS/bystander"
+	diff -u "$scratch/bare" "$scratch/out" || fail "it saw the shim"
+	says out "default 0" "next 0" "own 0" "found 1"
+	is_silent err
+	if [ -e "$scratch/stats" ] || [ -e "$scratch/trace" ]; then
+		fail "it left a file"
+	fi
+}
+
+test_other_libraries_still_chain() {
+	cp "$PROGRAMS/chain.so" "$scratch/a.so"
+	cp "$PROGRAMS/chain.so" "$scratch/b.so"
+	cp "$PROGRAMS/chain.so" "$scratch/c.so"
+	expect 0 env LD_PRELOAD="$scratch/a.so:$SHIM:$scratch/b.so:$scratch/c.so" "$PROGRAMS/bystander"
+	says out "links 3"
+	needs_plain_build "this link"
+	for level in -O0 -O1 -Os -O3; do
+		expect 0 "${CC:-cc}" -shared -fPIC -D_GNU_SOURCE -iquote lib $level lib/preload/dlsym.c \
+			-fvisibility=hidden -x c - -o "$scratch/shim.so" -ldl \
+			<<<'void *shim_lookup_for(void) { return 0; }'
+		expect 0 env LD_PRELOAD="$scratch/shim.so:$scratch/a.so:$scratch/b.so" "$PROGRAMS/bystander"
+		says out "links 2"
+	done
+}
+
+test_symbols() {
+	expect 0 nm -D --with-symbol-versions "$SHIM"
+	! grep GLIBC_PRIVATE "$scratch/out" || fail "it uses the C library's private symbols"
+	expect 0 nm -D --defined-only "$SHIM"
+	! grep -vE ' (cu[A-Z]\w*|dlsym|vmem_preload_lookup)$' "$scratch/out" || fail "it exports more"
+	expect 0 readelf -d "$SHIM"
+	! grep -E 'NEEDED.*(libvmem|libcuda)' "$scratch/out" || fail "it needs another file"
+}
+
+run_tests

@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: MIT
+/* vmem run: starts a program under the shim, and says at its end what had to move. */
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/settings.h"
+#include "base/size.h"
+#include "base/util.h"
+#include "cli/command.h"
+#include "cli/flags.h"
+#include "preload/report.h"
+#include "run/child.h"
+
+#define SHIM "libvmem-preload.so"
+
+static const struct usage usage = {
+	.command = "run",
+	.operand = "PROGRAM",
+	.takes_command = true,
+	.about =
+		"Runs an unmodified CUDA program with more memory than its GPU has. What does not\n"
+		"fit lives in RAM, at the same address. The exit status is the program's.",
+	.examples = "  vmem run -- python train.py\n"
+		    "  vmem run --idle-suspend 60 -- ./server\n",
+};
+
+/* Adds @item at one end of the list in a variable. */
+static int extend(const char *variable, const char *item, bool first)
+{
+	const char *old = getenv(variable) ?: "";
+	char *list;
+	int failed;
+
+	if (asprintf(&list, "%s%s%s", first ? item : old, *old ? ":" : "", first ? old : item) < 0)
+		return vm_fail(ENOMEM, "out of memory");
+	failed = setenv(variable, list, 1);
+	free(list);
+	return failed ? vm_fail(ENOMEM, "out of memory") : 0;
+}
+
+/* The shim lies beside libvmem. It goes last, so that other preloaded libraries lead to it. */
+static int preload(void)
+{
+	char directory[PATH_MAX], path[PATH_MAX + 32];
+	Dl_info library;
+	int err;
+
+	if (!dladdr(vmem_version(), &library) || !realpath(library.dli_fname, directory))
+		return vm_fail(ENOENT, "cannot find libvmem's directory");
+	*strrchr(directory, '/') = '\0';
+	snprintf(path, sizeof(path), "%s/" SHIM, directory);
+	if (access(path, R_OK) != 0)
+		return vm_fail(ENOENT, "cannot read the shim, %.512s: %m", path);
+	if (strchr(directory, ':'))
+		return vm_fail(EINVAL, "the loader cannot take a path with a colon: move %.512s",
+			       path);
+	/* LD_PRELOAD splits at spaces too, and the search path does not. */
+	if (strchr(directory, ' '))
+		err = extend("LD_LIBRARY_PATH", directory, false) ?:
+								    extend("LD_PRELOAD", SHIM, false);
+	else
+		err = extend("LD_PRELOAD", path, false);
+	snprintf(path, sizeof(path), "%s/vmem/sim", directory);
+	return err || !vm_setting_on(VM_SET_SIM) ? err : extend("LD_LIBRARY_PATH", path, true);
+}
+
+/* Makes a path absolute, since the program may change directory, and checks that it can work. */
+static int settle_path(enum vm_setting_id id, bool is_directory)
+{
+	const struct vm_setting *setting = &vm_settings[id];
+	const char *given = vm_setting_text(id);
+	char here[PATH_MAX] = "", path[2 * PATH_MAX];
+
+	if (!given)
+		return 0;
+	if (given[0] != '/' && !getcwd(here, sizeof(here)))
+		return vm_fail(ENOENT, "cannot find the current directory: %m");
+	snprintf(path, sizeof(path), "%s%s%s", here, *here ? "/" : "", given);
+	if (setenv(setting->variable, path, 1) != 0)
+		return vm_fail(ENOMEM, "out of memory");
+	if (!is_directory && access(path, F_OK) != 0)
+		strrchr(path, '/')[1] = '\0';
+	if (access(path, W_OK) != 0)
+		return vm_fail(EINVAL, "%s (--%s): cannot write to %.512s: %m", setting->variable,
+			       setting->flag, path);
+	return 0;
+}
+
+/* NULL if there is none to be had, which costs only the last line. */
+static const struct shim_report *open_report(void)
+{
+	int fd = memfd_create(SHIM_REPORT_NAME, MFD_CLOEXEC);
+	void *shared = MAP_FAILED;
+	char path[64];
+
+	if (fd >= 0 && ftruncate(fd, sizeof(struct shim_report)) == 0)
+		shared = mmap(NULL, sizeof(struct shim_report), PROT_READ, MAP_SHARED, fd, 0);
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", (int)getpid(), fd);
+	return shared == MAP_FAILED || setenv(SHIM_REPORT_VARIABLE, path, 1) != 0 ? NULL : shared;
+}
+
+static void summarise(const struct shim_report *report)
+{
+	char advice[160], disk[64] = "";
+
+	if (!report || !(report->to_device + report->to_host + report->overflow))
+		return;
+	if (report->to_disk)
+		snprintf(disk, sizeof(disk), ", %s to the disk", VM_SIZE(report->to_disk));
+	if (report->refused)
+		snprintf(advice, sizeof(advice), "RAM ran out as well: raise --host-limit");
+	else if (report->overflow)
+		snprintf(advice, sizeof(advice), "%s did not fit: to go faster, %s",
+			 VM_SIZE(report->overflow),
+			 vm_setting_text(VM_SET_DEVICE_LIMIT) ?
+				 "raise --device-limit by that" :
+				 "use that much less, or free it on the GPU");
+	else if (report->to_disk)
+		snprintf(advice, sizeof(advice), "to wake faster, raise --host-limit");
+	else
+		snprintf(advice, sizeof(advice), "to go faster, %s",
+			 vm_setting_text(VM_SET_IDLE_SUSPEND) ? "raise --idle-suspend" :
+								"leave more of the GPU free");
+	fprintf(stderr, "vmem: moved %s to the GPU, %s to RAM%s; %s\n", VM_SIZE(report->to_device),
+		VM_SIZE(report->to_host), disk, advice);
+}
+
+int run_main(int argc, char **argv)
+{
+	const struct shim_report *report;
+	struct arguments arguments;
+	int status;
+
+	if (!flags_parse(&usage, argc, argv, &arguments, &status))
+		return status;
+	if (settle_path(VM_SET_RECORD, false) || settle_path(VM_SET_STATS, false) ||
+	    settle_path(VM_SET_SPILL_DIR, true))
+		return command_misused(usage.command);
+	report = open_report();
+	if (preload() || child_run(arguments.command, &status))
+		return command_failed();
+	summarise(report);
+	return child_end_alike(status);
+}
