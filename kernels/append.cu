@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Copies packed tokens into their sequences, a warp to a token, and sets the lengths. */
-#include "kernels/warp.h"
+#include "kernels/append.h"
 
 namespace append
 {
@@ -9,25 +9,10 @@ namespace append
 constexpr uint32_t DEPTH = 4;
 constexpr uint32_t WARP_BYTES = WARP_LANES * CHUNK_BYTES;
 
-DEVICE const append_item &item_of(const append_params &p, uint64_t token)
-{
-	uint32_t low = 0, high = p.count - 1;
-
-	while (low < high) {
-		const uint32_t middle = (low + high) / 2;
-
-		if (p.items[middle].source_end > token)
-			high = middle;
-		else
-			low = middle + 1;
-	}
-	return p.items[low];
-}
-
 DEVICE void copy_token(const append_params &p, uint64_t token)
 {
 	const append_item &item = item_of(p, token);
-	const uint64_t from = token * p.token_bytes;
+	const uint64_t from = token * p.source_stride;
 	const uint64_t to = item.sequence * p.layer.sequence_stride +
 			    (item.end - (item.source_end - token)) * p.layer.token_stride;
 
@@ -60,16 +45,5 @@ DEVICE void copy_token(const append_params &p, uint64_t token)
 
 KERNEL(vmem_append, APPEND_THREADS, append_params)
 {
-	constexpr uint32_t WARPS = APPEND_THREADS / WARP_LANES;
-	const uint64_t tokens = p.items[p.count - 1].source_end;
-
-	static_assert(APPEND_BATCH <= APPEND_THREADS, "one block sets every length");
-	if (block_index(0) == 0 && thread_index() < p.count) {
-		const append_item &item = p.items[thread_index()];
-
-		store(p.layer.lengths + item.sequence * sizeof(int32_t), item.length);
-	}
-	for (uint64_t token = block_index(0) * WARPS + thread_index() / WARP_LANES; token < tokens;
-	     token += grid_blocks(0) * WARPS)
-		append::copy_token(p, token);
+	append::each_token(p, [&](uint64_t token) { append::copy_token(p, token); });
 }

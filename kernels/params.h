@@ -24,6 +24,21 @@ enum {
 	/* After those: each range's first token, its end, its first tile, and the total. */
 	RANGE_PLAN_BYTES = PLAN_BYTES + 3 * 4 * RANGE_BATCH + 128,
 
+	/* As enum vmem_kv_format. */
+	FORMAT_FP8 = 1,
+	FORMAT_INT8 = 2,
+	FORMAT_INT4 = 3,
+	/* The tokens that INT4 keeps at 8 bits. */
+	FINE_FIRST_TOKENS = 16,
+	FINE_RECENT_TOKENS = 128,
+	FINE_TOKENS = FINE_FIRST_TOKENS + FINE_RECENT_TOKENS,
+
+	/* A latent row is the key, and its first dimensions are the value. */
+	LATENT_DIMS = 576,
+	LATENT_VALUE_DIMS = 512,
+
+	COMPACT_BATCH = 512,
+
 	MERGE_MAX_THREADS = 512,
 	MERGE_THREAD_DIMS = 4,
 	MERGE_THREAD_BYTES = 32, /* of shared memory */
@@ -35,6 +50,8 @@ enum {
 #define ATTEND_MAX_WARPS(head_dim) ((head_dim) <= 128 ? 16 : 8)
 /* One head's K and V. */
 #define TILE_BYTES(head_dim) (2 * TILE_TOKENS * 2 * (head_dim))
+#define CODED_TILE_BYTES(head_dim) (2 * TILE_TOKENS * ((head_dim) + 32))
+#define LATENT_TILE_BYTES (TILE_TOKENS * 2 * LATENT_DIMS)
 
 struct layer_params {
 	uint64_t k;
@@ -55,9 +72,23 @@ struct append_params {
 	struct layer_params layer;
 	uint64_t k; /* 0 for zeros */
 	uint64_t v;
-	uint32_t token_bytes;
+	uint32_t token_bytes;   /* of K, and of V */
+	uint32_t source_stride; /* from token to token */
 	uint32_t count;
 	struct append_item items[APPEND_BATCH];
+};
+
+struct encode_params {
+	struct append_params tokens;
+	uint32_t format;
+	uint32_t head_dim;
+	uint32_t is_bf16;
+};
+
+/* Tokens [first, end) of a sequence, which one head does not have. */
+struct __attribute__((aligned(8))) hole {
+	uint32_t first;
+	uint32_t end;
 };
 
 /* The workers that share a sequence. */
@@ -102,6 +133,11 @@ struct range_params {
 	/* One slot each, or null: what the first row has so far, and where the last one is left. */
 	struct partials resumed;
 	struct partials suspended;
+	uint64_t holes; /* struct hole [sequence][KV head], or 0 */
+	/* Unless 0, ranges from first_tokens on count only within this many of the length. */
+	uint32_t window_tokens;
+	uint32_t first_tokens;
+	uint32_t is_bf16;
 	uint32_t count;
 	uint32_t firsts[RANGE_BATCH];
 	uint32_t ends[RANGE_BATCH];
@@ -113,6 +149,20 @@ struct merge_params {
 	struct partials suspended; /* as in range_params */
 	uint64_t out;
 	uint32_t head_dim;
+};
+
+/* What moves of each token: whole chunks, or one word. */
+struct compact_field {
+	uint64_t start; /* in token 0 */
+	uint32_t bytes;
+};
+
+struct compact_params {
+	struct compact_field fields[3];
+	uint64_t token_stride;
+	uint32_t to;
+	uint32_t count;
+	uint32_t from[COMPACT_BATCH];
 };
 
 struct read_params {

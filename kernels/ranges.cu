@@ -4,7 +4,7 @@
  * and are shared out as attend.h describes. The first row may go on from an earlier launch, and the
  * last may be left for a later one.
  */
-#include "kernels/tiles.h"
+#include "kernels/coded_tiles.h"
 
 namespace ranges
 {
@@ -19,8 +19,11 @@ DEVICE void plan(const range_params &p)
 	for (uint32_t i = thread_index(); i < p.count; i += block_threads()) {
 		const uint32_t length = read_length(p.batch, p.rows[i]);
 		const uint32_t end = smaller(p.ends[i], length);
+		uint32_t first = p.firsts[i];
 
-		shared_store(FIRSTS + 4 * i, smaller(p.firsts[i], end));
+		if (p.window_tokens && first >= p.first_tokens)
+			first = larger(first, length - smaller(length, p.window_tokens));
+		shared_store(FIRSTS + 4 * i, smaller(first, end));
 		shared_store(ENDS + 4 * i, end);
 		if (i == 0 || p.rows[i] != p.rows[i - 1])
 			shared_store(LENGTHS + 4 * p.rows[i], length);
@@ -49,6 +52,7 @@ struct walker {
 	uint64_t slot;
 	uint32_t length;
 	uint32_t range;
+	hole missing;
 
 	DEVICE tile to(const role &me, uint32_t number)
 	{
@@ -56,8 +60,10 @@ struct walker {
 
 		const uint32_t first = planned(FIRSTS, range) +
 				       (number - planned(RANGE_STARTS, range)) * TILE_TOKENS;
+		const uint32_t gone = lowest(missing.end - smaller(missing.end, first)) &
+				      ~lowest(missing.first - smaller(missing.first, first));
 
-		return { slot, length, first, lowest(planned(ENDS, range) - first),
+		return { slot, length, first, lowest(planned(ENDS, range) - first) & ~gone,
 			 me.ring + number % RING_TILES * Kind::BYTES };
 	}
 };
@@ -80,8 +86,11 @@ template <typename Kind>
 DEVICE void sweep(const range_params &p, const role &me, uint32_t row, uint32_t first, uint32_t end,
 		  sums<Kind::VALUE_DIMS> &sum)
 {
-	walker<Kind> here = { p.batch.sequences[row] * p.batch.layer.sequence_stride,
-			      planned(LENGTHS, row), holder_of(RANGE_STARTS, p.count, first) };
+	const uint64_t sequence = p.batch.sequences[row];
+	const uint64_t head = sequence * (p.batch.q_heads / p.batch.group) + me.kv_head;
+	walker<Kind> here = { sequence * p.batch.layer.sequence_stride,
+			      planned(LENGTHS, row), holder_of(RANGE_STARTS, p.count, first),
+ p.holes ? load<hole>(p.holes + head * sizeof(hole)) : hole{} };
 	walker<Kind> ahead = here;
 	chunk q[Kind::KEY_DIMS / 32];
 
@@ -189,3 +198,8 @@ DEVICE void run(const range_params &p)
 
 RANGES_KERNELS(fp16, plain, fp16)
 RANGES_KERNELS(bf16, plain, bf16)
+RANGES_KERNELS(fp8, coded, FORMAT_FP8)
+RANGES_KERNELS(int8, coded, FORMAT_INT8)
+RANGES_KERNELS(int4, coded, FORMAT_INT4)
+RANGES_KERNEL(fp16, 576, plain<fp16, LATENT_DIMS>)
+RANGES_KERNEL(bf16, 576, plain<bf16, LATENT_DIMS>)

@@ -36,6 +36,14 @@ struct tile {
 	{
 		return slot + (first + (has(token) ? token : 0)) * p.layer.token_stride;
 	}
+
+	/* Scales what score() gave, and leaves no weight to the tokens that are not live. */
+	DEVICE void mask(const role &me, float scale, vec<float, 4> &scores) const
+	{
+		UNROLL
+		for (int i = 0; i < 4; i++)
+			scores.at[i] = has(me.g + i / 2 * 8) ? scores.at[i] * scale : -INFINITY;
+	}
 };
 
 /* Calls @copy(token, column) for this thread's share of a tile. */
@@ -47,11 +55,13 @@ DEVICE void deal_chunks(const role &me, F copy)
 		copy(i / COLUMNS, i % COLUMNS);
 }
 
-/* K and V as they were appended. */
+/* K and V as they were appended, or latent rows, which are both. */
 template <typename T, int D>
 struct plain {
-	static constexpr int KEY_DIMS = D, VALUE_DIMS = D;
-	static constexpr uint32_t BYTES = TILE_BYTES(D), VALUES = BYTES / 2;
+	static constexpr bool LATENT = D == LATENT_DIMS;
+	static constexpr int KEY_DIMS = D, VALUE_DIMS = LATENT ? LATENT_VALUE_DIMS : D;
+	static constexpr uint32_t BYTES = LATENT ? LATENT_TILE_BYTES : TILE_BYTES(D);
+	static constexpr uint32_t VALUES = LATENT ? 0 : BYTES / 2;
 
 	static DEVICE void load_query(const range_params &p, const role &me, uint32_t row,
 				      chunk (&q)[D / 32])
@@ -67,7 +77,8 @@ struct plain {
 			const uint32_t to = it.at + place<D>(token, column);
 
 			copy_async(to, p.batch.layer.k + from, it.has(token));
-			copy_async(to + VALUES, p.batch.layer.v + from, it.has(token));
+			if (!LATENT)
+				copy_async(to + VALUES, p.batch.layer.v + from, it.has(token));
 		});
 	}
 
@@ -76,10 +87,7 @@ struct plain {
 	{
 		vec<float, 4> scores = score<T, D>(me, plain_rows<D>{ it.at }, q);
 
-		UNROLL
-		for (int i = 0; i < 4; i++)
-			scores.at[i] =
-				it.has(me.g + i / 2 * 8) ? scores.at[i] * p.batch.scale : -INFINITY;
+		it.mask(me, p.batch.scale, scores);
 		gather<T>(me, plain_rows<D>{ it.at + VALUES }, weigh<T>(sum, scores), sum);
 	}
 

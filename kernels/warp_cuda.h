@@ -142,6 +142,17 @@ DEVICE uint32_t halves(uint32_t low, uint32_t high, int half)
 	return __byte_perm(low, high, half ? 0x7632 : 0x5410);
 }
 
+DEVICE uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c)
+{
+#if __CUDA_ARCH__ >= 800
+	asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+	return c;
+#else
+	return halves(bits_of(fmaf(unpack<bf16>(a, 0), unpack<bf16>(b, 0), unpack<bf16>(c, 0))),
+		      bits_of(fmaf(unpack<bf16>(a, 1), unpack<bf16>(b, 1), unpack<bf16>(c, 1))), 1);
+#endif
+}
+
 DEVICE float exp2_fast(float x)
 {
 	asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -156,6 +167,11 @@ DEVICE uint32_t shuffle(uint32_t value, uint32_t lane)
 DEVICE bool any_lane(bool condition)
 {
 	return __any_sync(ALL_LANES, condition);
+}
+
+DEVICE uint32_t lanes_where(bool condition)
+{
+	return __ballot_sync(ALL_LANES, condition);
 }
 
 DEVICE uint32_t transpose(uint32_t word)

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Grows one layer of a batch, by the caller's tokens or by zeros: all of it, or none. */
 #include "base/error.h"
-#include "kv/call.h"
+#include "kv/shape.h"
 
 /* The next page is mapped when this little is left of the last, or fewer than this many tokens. */
 #define AHEAD_BYTES (VMEM_PAGE_SIZE / 16)
@@ -16,8 +16,9 @@ struct growth {
 static void add_piece(struct vm_kv_call *call, uint32_t sequence, uint32_t first, uint32_t tokens)
 {
 	const struct vm_kv_place *place = &call->place;
-	/* With more layers in the group, their records lie between the ones that are written. */
-	uint32_t access = place->layers == 1 ? VMEM_WRITE | VMEM_OVERWRITE : VMEM_WRITE;
+	/* Other layers' records, or a lossy format's padding, lie between what is written. */
+	bool every_byte = place->layers == 1 && !call->layer.format;
+	uint32_t access = every_byte ? VMEM_WRITE | VMEM_OVERWRITE : VMEM_WRITE;
 
 	call->pieces[call->piece_count++] = (struct vm_append){
 		.sequence = sequence,
@@ -25,6 +26,7 @@ static void add_piece(struct vm_kv_call *call, uint32_t sequence, uint32_t first
 		.tokens = tokens,
 		.length = first + tokens,
 	};
+	vm_kv_call_add(call, vm_kv_span(call->kv, place, sequence, 0, place->lead_bytes, access));
 	vm_kv_call_add(call, vm_kv_span(call->kv, place, sequence, vm_kv_start(place, first),
 					vm_kv_end(place, first + tokens), access));
 }
@@ -32,14 +34,16 @@ static void add_piece(struct vm_kv_call *call, uint32_t sequence, uint32_t first
 static void plan(struct vm_kv_job *job, struct vm_kv_cursor *at)
 {
 	struct vm_kv_call *call = job->call;
+	uint64_t lead = vm_kv_lead_pages(&call->place);
 
 	vm_kv_call_reset(call, VMEM_WRITE);
 	for (; at->item < call->batch.count; at->item++, at->token = 0) {
 		const struct vm_kv_item *item = &call->items[at->item];
-		uint64_t left = job->budget - vm_min(job->budget, call->span_bytes);
+		uint64_t left = job->budget - vm_min(job->budget, call->span_bytes + lead);
 		uint32_t first = item->length + at->token;
-		uint64_t fit =
-			vm_max(vm_kv_tokens_within(&call->place, first, left), !call->piece_count);
+		uint64_t least = call->piece_count ? 0 : VMEM_PAGE_SIZE;
+		uint64_t fit = vm_max(vm_kv_tokens_within(&call->place, first, vm_max(left, least)),
+				      least != 0);
 		uint32_t tokens = vm_min(item->new_tokens - at->token, fit);
 
 		if (tokens)
@@ -56,7 +60,8 @@ static int launch(struct vm_kv_job *job, const struct vm_kv_cursor *from,
 {
 	const struct growth *growth = container_of(job, struct growth, job);
 	struct vm_kv_call *call = job->call;
-	uint64_t skip = growth->k ? from->source * call->place.record_bytes / 2 : 0;
+	uint64_t row = (uint64_t)call->layer.kv_heads * call->layer.head_dim * VM_KV_ELEMENT_BYTES;
+	uint64_t skip = growth->k ? from->source * row : 0;
 	struct vm_kv_item *item = &call->items[from->item];
 
 	for (uint32_t i = 0; i < call->piece_count; i++) {
@@ -83,7 +88,7 @@ static void map_ahead(struct vm_kv_call *call)
 		const struct vm_kv_item *item = &call->items[i];
 		uint64_t tokens = item->length + item->new_tokens;
 		uint64_t start = vm_kv_extent(place, tokens);
-		uint64_t end = vm_min(tokens * place->token_bytes + ahead, place->slot_bytes);
+		uint64_t end = vm_min(vm_kv_start(place, tokens) + ahead, place->slot_bytes);
 
 		if (item->new_tokens && start < end)
 			vm_kv_call_add(call, vm_kv_span(call->kv, place, item->sequence, start, end,
@@ -109,11 +114,15 @@ static void finish(struct vm_kv_call *call, bool grown)
 		if (grown) {
 			track->length += item->new_tokens;
 			track->unpublished = false;
+			track->kept_from = vm_max(track->kept_from,
+						  vm_kv_kept_from(&kv->config, track->length));
 		} else {
 			vm_kv_trim(kv, item->sequence, call->place.group);
 		}
 	}
 	pthread_mutex_unlock(&kv->lock);
+	if (grown)
+		vm_kv_slide(call);
 	vm_kv_call_free(call);
 }
 
@@ -158,8 +167,11 @@ int vmem_kv_append(struct vmem_kv *kv, const struct vmem_kv_batch *batch, const 
 
 	if (!err)
 		err = vm_kv_check_tensor("k", k);
-	if (!err)
+	if (!err && !(kv->config.flags & VMEM_KV_LATENT))
 		err = vm_kv_check_tensor("v", v);
+	else if (!err && v)
+		err = vm_fail(EINVAL,
+			      "with VMEM_KV_LATENT the rows in k are the values: v must be null");
 	if (!err)
 		err = vm_kv_call_begin(kv, batch, VM_KV_GROW, stream, &call);
 	return err ? err : grow(call, "vmem_kv_append", k, v);

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/size.h"
 #include "base/sized.h"
-#include "kv/call.h"
+#include "kv/shape.h"
 
 #define MAX_Q_HEADS 16384
 
@@ -29,6 +29,9 @@ static int check_query(const struct vmem_kv *kv, const struct vmem_kv_query *que
 			       query->q_heads, kv->config.kv_heads, MAX_Q_HEADS);
 	if (!isfinite(query->scale))
 		return vm_fail(EINVAL, "vmem_kv_query.scale is not a finite number");
+	if (kv->config.flags & VMEM_KV_LATENT && query->scale == 0)
+		return vm_fail(EINVAL, "with VMEM_KV_LATENT, vmem_kv_query.scale must be given: "
+				       "the rows' size says nothing of the model's heads");
 	if (vm_kv_check_tensor("q", query->q) || vm_kv_check_tensor("out", query->out))
 		return -EINVAL;
 	if (query->flags & VMEM_KV_ATTEND_LEASED && query->workspace)
@@ -41,14 +44,14 @@ static struct vm_attend describe(const struct vm_kv_call *call, const struct vme
 				 uint32_t from, uint32_t to)
 {
 	uint32_t head_dim = call->layer.head_dim;
-	uint64_t skip = (uint64_t)from * query->q_heads * head_dim * VM_KV_ELEMENT_BYTES;
+	uint64_t skip = (uint64_t)from * query->q_heads * VM_KV_ELEMENT_BYTES;
 	struct vm_attend attend = {
 		.sequences = call->batch.sequences + from,
 		.count = to - from,
 		.q_heads = query->q_heads,
 		.scale = query->scale != 0 ? query->scale : 1 / sqrtf((float)head_dim),
-		.q = (CUdeviceptr)query->q + skip,
-		.out = (CUdeviceptr)query->out + skip,
+		.q = (CUdeviceptr)query->q + skip * head_dim,
+		.out = (CUdeviceptr)query->out + skip * vm_value_dim(head_dim),
 	};
 
 	for (uint32_t i = from; i < to; i++)
@@ -56,16 +59,24 @@ static struct vm_attend describe(const struct vm_kv_call *call, const struct vme
 	return attend;
 }
 
+/* The whole pages that attention over @length tokens reads. */
+static uint64_t pages_read(const struct vm_kv_call *call, const struct vm_kv_place *place,
+			   uint32_t length)
+{
+	return vm_kv_extent_from(place, vm_kv_window_start(&call->kv->config, length), length);
+}
+
 /* Adds a sequence's pages to the part, unless they would take it past the budget. */
 static bool add_sequence(struct vm_kv_job *job, const struct vm_kv_place *place, uint32_t sequence,
 			 uint32_t length)
 {
 	struct vm_kv_call *call = job->call;
-	uint64_t bytes = vm_kv_extent(place, length);
+	uint64_t bytes = pages_read(call, place, length);
 
 	if (call->span_bytes && call->span_bytes + bytes > job->budget)
 		return false;
-	vm_kv_call_add(call, vm_kv_span(call->kv, place, sequence, 0, bytes, VMEM_READ));
+	vm_kv_call_add_pages(call, place, sequence, vm_kv_window_start(&call->kv->config, length),
+			     length);
 	return true;
 }
 
@@ -88,12 +99,18 @@ static bool add_slice(struct vm_kv_job *job, struct vm_kv_cursor *at)
 	struct vm_kv_call *call = job->call;
 	const struct vm_kv_place *place = &call->place;
 	const struct vm_kv_item *item = &call->items[at->item];
-	uint64_t fit = vm_max(vm_kv_tokens_within(place, at->token, job->budget), 1);
-	uint32_t end = vm_min(at->token + fit, item->length);
+	uint32_t edge = call->layer.first_tokens;
+	uint32_t window = vm_kv_window_start(&call->kv->config, item->length);
+	uint32_t first = at->token < edge ? at->token : vm_max(at->token, window);
+	uint32_t last = first < edge && edge < window ? edge : item->length;
+	uint64_t bytes =
+		vm_max(job->budget - vm_min(job->budget, vm_kv_lead_pages(place)), VMEM_PAGE_SIZE);
+	uint32_t end = vm_min(first + vm_max(vm_kv_tokens_within(place, first, bytes), 1), last);
 
-	vm_kv_call_add(call,
-		       vm_kv_span(call->kv, place, item->sequence, vm_kv_start(place, at->token),
-				  vm_kv_end(place, end), VMEM_READ));
+	vm_kv_call_add(
+		call, vm_kv_span(call->kv, place, item->sequence, 0, place->lead_bytes, VMEM_READ));
+	vm_kv_call_add(call, vm_kv_span(call->kv, place, item->sequence, vm_kv_start(place, first),
+					vm_kv_end(place, end), VMEM_READ));
 	at->token = end;
 	return end == item->length;
 }
@@ -106,7 +123,7 @@ static void plan(struct vm_kv_job *job, struct vm_kv_cursor *at)
 	vm_kv_call_reset(call, VMEM_READ | VMEM_WRITE);
 	for (; at->item < call->batch.count; at->item++, at->token = 0) {
 		const struct vm_kv_item *item = &call->items[at->item];
-		bool large = vm_kv_extent(&call->place, item->length) > job->budget;
+		bool large = pages_read(call, &call->place, item->length) > job->budget;
 
 		if (at->token || (large && !call->span_bytes && !prepare_to_cut(attention))) {
 			if (!add_slice(job, at))
@@ -153,9 +170,10 @@ static void announce_next_group(struct vm_kv_job *job)
 	place = vm_kv_place(&call->kv->config, layer);
 	vm_kv_call_reset(call, VMEM_READ);
 	for (uint32_t i = 0; i < call->batch.count; i++) {
-		uint32_t tokens = vm_min(call->items[i].next_length,
-					 vm_max(job->budget / place.token_bytes, 1));
+		uint32_t tokens = call->items[i].next_length;
 
+		if (!call->layer.window_tokens)
+			tokens = vm_min(tokens, vm_max(job->budget / place.token_bytes, 1));
 		if (!add_sequence(job, &place, call->items[i].sequence, tokens))
 			break;
 	}
@@ -168,7 +186,7 @@ static int check_fit(struct attention *attention, uint64_t room)
 	const struct vm_kv_call *call = attention->job.call;
 
 	for (uint32_t i = 0; i < call->batch.count; i++) {
-		uint64_t bytes = vm_kv_extent(&call->place, call->items[i].length);
+		uint64_t bytes = pages_read(call, &call->place, call->items[i].length);
 		int err = bytes > room ? prepare_to_cut(attention) : 0;
 
 		if (err)

@@ -30,12 +30,26 @@ int vm_kv_check_layer(const struct vmem_kv *kv, uint32_t layer)
 	return vm_fail(EINVAL, "there is no layer %u: the cache has %u", layer, kv->config.layers);
 }
 
+/* Where a layer's holes start in the overhead. They follow the lengths, if there are any. */
+static uint64_t holes_offset(const struct vmem_kv *kv, uint64_t layer)
+{
+	const struct vmem_kv_config *config = &kv->config;
+	uint64_t lengths = sizeof(int32_t) * config->layers * config->max_sequences;
+	uint64_t each = kv->holes ? config->kv_heads * sizeof(*kv->holes) : 0;
+
+	return vm_round_up(lengths, sizeof(*kv->holes)) + layer * config->max_sequences * each;
+}
+
 struct vm_layer vm_kv_layer(const struct vmem_kv *kv, uint32_t layer)
 {
 	struct vm_kv_place place = vm_kv_place(&kv->config, layer);
+	struct vm_layer result =
+		vm_kv_layer_at(&kv->config, &place, (CUdeviceptr)kv->regions[place.group],
+			       (CUdeviceptr)vm_kv_lengths(kv, layer));
 
-	return vm_kv_layer_at(&kv->config, &place, (CUdeviceptr)kv->regions[place.group],
-			      (CUdeviceptr)vm_kv_lengths(kv, layer));
+	if (kv->holes)
+		result.holes = (CUdeviceptr)kv->overhead + holes_offset(kv, layer);
+	return result;
 }
 
 static uint64_t room_of(const struct vmem_stats *stats)
@@ -110,8 +124,7 @@ static int share_scratch(struct vmem_kv *kv, uint64_t start, uint64_t wanted)
 /* Keeps the lengths and the workspaces on the GPU, and counts them as stored from the start. */
 static int make_overhead(struct vmem_kv *kv, uint64_t room)
 {
-	uint64_t lengths = vm_round_up(
-		sizeof(int32_t) * kv->config.layers * kv->config.max_sequences, WORKSPACE_ALIGN);
+	uint64_t lengths = vm_round_up(holes_offset(kv, kv->config.layers), WORKSPACE_ALIGN);
 	uint64_t wanted = vm_round_up(vm_kernels_workspace(kv->kernels, kv->config.head_dim),
 				      WORKSPACE_ALIGN);
 	uint64_t scratch = vm_min(wanted * VM_KV_WORKSPACES * CARRY_SHARE / (CARRY_SHARE - 1),
@@ -169,6 +182,7 @@ static void free_books(struct vmem_kv *kv)
 	free(kv->regions);
 	free(kv->slots);
 	free(kv->tracks);
+	free(kv->holes);
 	free(kv);
 }
 
@@ -185,7 +199,12 @@ static struct vmem_kv *make_books(struct vmem *vm, const struct vmem_kv_config *
 	kv->regions = calloc(vm_kv_groups(config), sizeof(*kv->regions));
 	kv->slots = calloc(config->max_sequences, sizeof(*kv->slots));
 	kv->tracks = calloc((size_t)config->max_sequences * config->layers, sizeof(*kv->tracks));
-	if (kv->regions && kv->slots && kv->tracks)
+	if (config->flags & VMEM_KV_RAGGED)
+		kv->holes =
+			calloc((size_t)config->max_sequences * config->layers * config->kv_heads,
+			       sizeof(*kv->holes));
+	if (kv->regions && kv->slots && kv->tracks &&
+	    (kv->holes || !(config->flags & VMEM_KV_RAGGED)))
 		return kv;
 	free_books(kv);
 	return NULL;
@@ -338,7 +357,6 @@ int vmem_kv_info(struct vmem_kv *kv, struct vmem_kv_info *info)
 int vmem_kv_cost(struct vmem_kv *kv, uint32_t tokens, struct vmem_kv_cost *cost)
 {
 	struct vmem_kv_cost ours = { 0 };
-	struct vm_kv_place largest;
 	int err = vm_kv_usable(kv);
 
 	if (!err)
@@ -349,9 +367,9 @@ int vmem_kv_cost(struct vmem_kv *kv, uint32_t tokens, struct vmem_kv_cost *cost)
 	if (tokens > kv->config.max_tokens)
 		return vm_fail(E2BIG, "%u tokens are more than the cache's max_tokens, %u", tokens,
 			       kv->config.max_tokens);
-	largest = vm_kv_place(&kv->config, 0);
 	ours.stored_bytes = vm_kv_stored(&kv->config, tokens);
-	ours.lease_bytes = vm_kv_extent(&largest, tokens);
+	ours.lease_bytes = vm_max(vm_kv_held(&kv->config, 0, tokens),
+				  vm_kv_held(&kv->config, kv->config.layers - 1, tokens));
 	vm_sized_write(cost, &ours, sizeof(ours));
 	return 0;
 }

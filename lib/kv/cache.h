@@ -27,6 +27,11 @@ struct vm_kv_track {
 	uint32_t growing_to; /* the length that a running append aims at, else 0 */
 	uint32_t readers;    /* running calls that rely on the length */
 	bool unpublished;
+	/* See shape.h. */
+	bool compacted;
+	bool stale_holes;
+	uint32_t kept_from;
+	uint32_t freed_pages; /* in a group's first track: the gap is gone up to this page */
 };
 
 struct vm_kv_slot {
@@ -44,7 +49,7 @@ struct vmem_kv {
 	struct vmem_kv_config config;
 	void **regions; /* by group */
 
-	/* A region that is kept on the GPU: int32_t lengths[layer][slot], then scratch memory. */
+	/* A region that is kept on the GPU: int32_t lengths[layer][slot], holes, and scratch. */
 	void *overhead;
 	uint64_t overhead_bytes;
 	struct vm_kv_workspaces workspaces;
@@ -53,6 +58,7 @@ struct vmem_kv {
 	pthread_mutex_t lock;
 	struct vm_kv_slot *slots;
 	struct vm_kv_track *tracks; /* [slot][layer] */
+	struct hole *holes;         /* [slot][layer][head], if the cache is ragged */
 	uint64_t batches;
 	uint32_t users; /* running calls and leases */
 	uint32_t alive;

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/sized.h"
+#include "kv/shape.h"
 
 #define TENSOR_ALIGN 16
 
@@ -59,6 +60,12 @@ static int check_item(const struct vm_kv_call *call, const struct vm_kv_item *it
 			       "cannot write the last %u tokens of sequence %u, which has %u: "
 			       "call vmem_kv_extend() first",
 			       item->new_tokens, item->sequence, track->length);
+	if (call->intent == VM_KV_LEASE && track->kept_from > kv->config.first_tokens &&
+	    item->new_tokens > track->length - track->kept_from)
+		return vm_fail(ERANGE,
+			       "cannot write the last %u tokens of sequence %u, whose window has "
+			       "left all but %u: extend it by fewer, or raise spare_tokens",
+			       item->new_tokens, item->sequence, track->length - track->kept_from);
 	return 0;
 }
 
@@ -85,6 +92,8 @@ static int claim(struct vm_kv_call *call)
 
 		item->length = track->length;
 		item->written = track->written;
+		item->kept_from = track->kept_from;
+		item->stale_holes = track->stale_holes;
 		if (call->batch.layer + 1 < kv->config.layers)
 			item->next_length = track[1].length;
 		call->unpublished |= track->unpublished;
@@ -101,7 +110,7 @@ static int claim(struct vm_kv_call *call)
 /* One allocation holds the call and its three arrays. */
 static struct vm_kv_call *allocate(size_t count)
 {
-	size_t spans = 1 + 2 * count;
+	size_t spans = 1 + 3 * count;
 	struct vm_kv_call *call =
 		calloc(1, sizeof(*call) + count * (sizeof(*call->items) + sizeof(*call->pieces)) +
 				  spans * sizeof(*call->spans));
@@ -186,10 +195,10 @@ void vm_kv_call_end(struct vm_kv_call *call)
 int vm_kv_call_republish(struct vm_kv_call *call)
 {
 	struct vmem_kv *kv = call->kv;
-	int err;
+	int err = vm_kv_publish_holes(call);
 
-	if (!call->unpublished)
-		return 0;
+	if (err || !call->unpublished)
+		return err;
 	for (uint32_t i = 0; i < call->batch.count; i++)
 		call->pieces[i] = (struct vm_append){ .sequence = call->items[i].sequence,
 						      .length = call->items[i].length };
@@ -234,7 +243,7 @@ void vm_kv_job_size(struct vm_kv_job *job, uint64_t room)
 	job->plan(job, &all);
 	if (job->call->span_bytes * vm_kv_groups(&job->call->kv->config) <= room)
 		return;
-	job->budget = vm_max(vm_round_down(room / VM_KV_PARTS, VMEM_PAGE_SIZE), VMEM_PAGE_SIZE);
+	job->budget = vm_kv_part_bytes(room);
 }
 
 /*

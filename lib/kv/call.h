@@ -18,6 +18,8 @@ struct vm_kv_item {
 	uint32_t new_tokens;
 	uint32_t next_length; /* in the layer after this one */
 	uint64_t written;     /* the track's; a call that changes it writes it back */
+	uint32_t kept_from;
+	bool stale_holes;
 };
 
 struct vm_kv_call {
@@ -30,7 +32,7 @@ struct vm_kv_call {
 	bool unpublished; /* one of the tracks is */
 
 	/* The lease and the launch at hand. spans[0] is the cache's overhead. */
-	struct vmem_span *spans; /* room for two more per item */
+	struct vmem_span *spans; /* room for three more per item */
 	uint32_t span_count;
 	uint64_t span_bytes;      /* whole pages, without the overhead */
 	struct vm_append *pieces; /* room for one per item */
@@ -50,7 +52,7 @@ void vm_kv_call_free(struct vm_kv_call *call);
 /* Both of those, taking the lock. */
 void vm_kv_call_end(struct vm_kv_call *call);
 
-/* Writes the claimed lengths to device memory, if a failure may have left others there. */
+/* Writes the claimed lengths and holes to device memory, if there may be others there. */
 int vm_kv_call_republish(struct vm_kv_call *call);
 
 /* Starts over on the spans and the pieces. @access is to the lengths and the workspaces. */

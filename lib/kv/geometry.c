@@ -27,18 +27,46 @@ static int check_range(const char *field, uint32_t value, uint32_t most)
 		       most);
 }
 
+static int check_head(const struct vmem_kv_config *config)
+{
+	if (!(config->flags & VMEM_KV_LATENT)) {
+		if (config->head_dim == 64 || config->head_dim == 128 || config->head_dim == 256)
+			return 0;
+		return vm_fail(EINVAL, "vmem_kv_config.head_dim is %u: it must be 64, 128 or 256",
+			       config->head_dim);
+	}
+	if (config->kv_heads != 1 || config->head_dim != LATENT_DIMS)
+		return vm_fail(EINVAL, "VMEM_KV_LATENT needs one KV head of %d, not %u of %u",
+			       LATENT_DIMS, config->kv_heads, config->head_dim);
+	if (config->format)
+		return vm_fail(ENOTSUP, "VMEM_KV_LATENT has no lossy format: use VMEM_KV_EXACT");
+	return 0;
+}
+
+static int check_shape(const struct vmem_kv_config *config)
+{
+	if (config->format > VMEM_KV_INT4)
+		return vm_fail(EINVAL, "vmem_kv_config.format is %u, which is no vmem_kv_format",
+			       config->format);
+	if (!config->window_tokens && (config->first_tokens || config->spare_tokens))
+		return vm_fail(EINVAL, "first_tokens and spare_tokens need window_tokens");
+	if (config->flags & VMEM_KV_RAGGED &&
+	    (config->window_tokens || config->format == VMEM_KV_INT4))
+		return vm_fail(ENOTSUP,
+			       "VMEM_KV_RAGGED cannot go with %s, which cannot be compacted",
+			       config->window_tokens ? "window_tokens" : "VMEM_KV_INT4");
+	return check_head(config);
+}
+
 int vm_kv_check_config(const struct vmem_kv_config *config)
 {
-	if (config->flags & ~(uint32_t)VMEM_KV_UNMAP)
+	if (config->flags & ~(uint32_t)(VMEM_KV_UNMAP | VMEM_KV_LATENT | VMEM_KV_RAGGED))
 		return vm_fail(EINVAL, "vmem_kv_config.flags has unknown bits: %#x", config->flags);
 	if (config->reserved)
 		return vm_fail(EINVAL, "vmem_kv_config.reserved must be 0");
 	if (config->dtype != VMEM_FP16 && config->dtype != VMEM_BF16)
 		return vm_fail(EINVAL, "vmem_kv_config.dtype is %u: use VMEM_FP16 or VMEM_BF16",
 			       config->dtype);
-	if (config->head_dim != 64 && config->head_dim != 128 && config->head_dim != 256)
-		return vm_fail(EINVAL, "vmem_kv_config.head_dim is %u: it must be 64, 128 or 256",
-			       config->head_dim);
 	if (check_range("layers", config->layers, MAX_LAYERS) ||
 	    check_range("kv_heads", config->kv_heads, MAX_KV_HEADS) ||
 	    check_range("max_sequences", config->max_sequences, MAX_SEQUENCES) ||
@@ -52,12 +80,32 @@ int vm_kv_check_config(const struct vmem_kv_config *config)
 		return vm_fail(EINVAL,
 			       "%u layers times %u sequences is more than %u: lower max_sequences",
 			       config->layers, config->max_sequences, MAX_LENGTHS);
-	return 0;
+	if (config->flags & VMEM_KV_RAGGED &&
+	    (uint64_t)config->layers * config->max_sequences * config->kv_heads > MAX_LENGTHS)
+		return vm_fail(EINVAL,
+			       "VMEM_KV_RAGGED takes at most %u heads in all layers and sequences: "
+			       "lower max_sequences",
+			       MAX_LENGTHS);
+	return check_shape(config);
+}
+
+/* One token's K in one layer. */
+static uint64_t key_bytes(const struct vmem_kv_config *config)
+{
+	uint64_t elements = (uint64_t)config->kv_heads * config->head_dim;
+
+	if (!config->format)
+		return elements * VM_KV_ELEMENT_BYTES;
+	return config->format == VMEM_KV_INT4 ? elements / 2 : elements;
 }
 
 static uint64_t record_bytes(const struct vmem_kv_config *config)
 {
-	return (uint64_t)config->kv_heads * config->head_dim * 2 * VM_KV_ELEMENT_BYTES;
+	uint64_t scales = config->format ? config->kv_heads * sizeof(uint32_t) : 0;
+
+	if (config->flags & VMEM_KV_LATENT)
+		return key_bytes(config);
+	return 2 * key_bytes(config) + vm_round_up(scales, CHUNK_BYTES);
 }
 
 /*
@@ -68,8 +116,11 @@ static uint32_t default_layers_per_group(const struct vmem_kv_config *config, ui
 					 uint64_t capacity)
 {
 	uint64_t storable = capacity / (record_bytes(config) * config->layers);
-	uint64_t longest = vm_max(vm_min(config->max_tokens, storable), 1);
-	uint64_t part = vm_max(vm_round_down(room / VM_KV_PARTS, VMEM_PAGE_SIZE), VMEM_PAGE_SIZE);
+	uint64_t window =
+		(uint64_t)config->first_tokens + config->window_tokens + config->spare_tokens;
+	uint64_t kept = window ? vm_min(window, config->max_tokens) : config->max_tokens;
+	uint64_t longest = vm_max(vm_min(kept, storable), 1);
+	uint64_t part = vm_kv_part_bytes(room);
 	uint64_t most = vm_max(part / (longest * record_bytes(config)), 1);
 	uint64_t tokens = vm_min(longest * config->max_sequences, storable);
 
@@ -80,11 +131,12 @@ static uint32_t default_layers_per_group(const struct vmem_kv_config *config, ui
 
 int vm_kv_choose_groups(struct vmem_kv_config *config, uint64_t room, uint64_t capacity)
 {
-	uint64_t sequence;
+	uint64_t sequence = 0;
 
 	if (!config->layers_per_group)
 		config->layers_per_group = default_layers_per_group(config, room, capacity);
-	sequence = vm_kv_stored(config, config->max_tokens);
+	for (uint32_t layer = 0; layer < config->layers; layer += config->layers_per_group)
+		sequence += vm_kv_place(config, layer).slot_bytes;
 	if (sequence > MAX_ADDRESS_BYTES / config->max_sequences)
 		return vm_fail(EINVAL,
 			       "%u sequences of %s each need more than %s of address space: "
@@ -105,6 +157,8 @@ struct vm_kv_place vm_kv_place(const struct vmem_kv_config *config, uint32_t lay
 	place.layers = vm_min(config->layers_per_group, config->layers - place.first_layer);
 	place.token_bytes = place.layers * place.record_bytes;
 	place.record_offset = (layer - place.first_layer) * place.record_bytes;
+	place.lead_bytes = config->format == VMEM_KV_INT4 ? FINE_TOKENS * place.token_bytes : 0;
+	place.first_bytes = place.lead_bytes + config->first_tokens * place.token_bytes;
 	place.slot_bytes = vm_kv_extent(&place, config->max_tokens);
 	return place;
 }
@@ -112,22 +166,32 @@ struct vm_kv_place vm_kv_place(const struct vmem_kv_config *config, uint32_t lay
 struct vm_layer vm_kv_layer_at(const struct vmem_kv_config *config, const struct vm_kv_place *place,
 			       CUdeviceptr region, CUdeviceptr lengths)
 {
+	CUdeviceptr k = region + vm_kv_start(place, 0);
+
 	return (struct vm_layer){
-		.k = region + place->record_offset,
-		.v = region + place->record_offset + place->record_bytes / 2,
+		.k = k,
+		.v = config->flags & VMEM_KV_LATENT ? k : k + key_bytes(config),
 		.lengths = lengths,
 		.sequence_stride = place->slot_bytes,
 		.token_stride = place->token_bytes,
 		.kv_heads = config->kv_heads,
 		.head_dim = config->head_dim,
 		.dtype = config->dtype,
+		.format = config->format,
+		.window_tokens = config->window_tokens,
+		.first_tokens = config->first_tokens,
 	};
+}
+
+uint64_t vm_kv_held(const struct vmem_kv_config *config, uint32_t layer, uint32_t tokens)
+{
+	struct vm_kv_place place = vm_kv_place(config, layer);
+
+	return vm_kv_extent_from(&place, vm_kv_kept_from(config, tokens), tokens);
 }
 
 uint64_t vm_kv_stored(const struct vmem_kv_config *config, uint32_t tokens)
 {
-	struct vm_kv_place first = vm_kv_place(config, 0);
-	struct vm_kv_place last = vm_kv_place(config, config->layers - 1);
-
-	return last.group * vm_kv_extent(&first, tokens) + vm_kv_extent(&last, tokens);
+	return (vm_kv_groups(config) - 1) * vm_kv_held(config, 0, tokens) +
+	       vm_kv_held(config, config->layers - 1, tokens);
 }

@@ -2,7 +2,7 @@
 /*
  * Where a cache's bytes lie: pure arithmetic. A group of layers is one region,
  * [slot][token][layer in group][K, V][head][dim], and every slot starts on a page. A record is the
- * K and V of one token in one layer.
+ * K and V of one token in one layer. With INT4, FINE_TOKENS more tokens lead each slot.
  */
 #ifndef VM_KV_GEOMETRY_H
 #define VM_KV_GEOMETRY_H
@@ -17,6 +17,11 @@
 /* Paged work is cut to this share of the GPU: one part computes while two more arrive. */
 #define VM_KV_PARTS 4
 
+static inline uint64_t vm_kv_part_bytes(uint64_t room)
+{
+	return vm_max(vm_round_down(room / VM_KV_PARTS, VMEM_PAGE_SIZE), VMEM_PAGE_SIZE);
+}
+
 /* One layer within its group. */
 struct vm_kv_place {
 	uint32_t group;
@@ -26,6 +31,8 @@ struct vm_kv_place {
 	uint64_t token_bytes;
 	uint64_t record_offset; /* within a token */
 	uint64_t record_bytes;
+	uint64_t lead_bytes;  /* ahead of token 0 */
+	uint64_t first_bytes; /* up to the end of the first tokens, which a window leaves alone */
 };
 
 /* After this, no product of the config's fields that this file forms can overflow. */
@@ -48,7 +55,7 @@ static inline uint32_t vm_kv_groups(const struct vmem_kv_config *config)
 /* Where the layer's record of @token starts, from the start of a slot. */
 static inline uint64_t vm_kv_start(const struct vm_kv_place *place, uint64_t token)
 {
-	return token * place->token_bytes + place->record_offset;
+	return place->lead_bytes + token * place->token_bytes + place->record_offset;
 }
 
 /* Where the last of the layer's first @tokens records ends. */
@@ -77,10 +84,57 @@ static inline uint64_t vm_kv_tokens_within(const struct vm_kv_place *place, uint
 /* The whole pages that @tokens take in the group. */
 static inline uint64_t vm_kv_extent(const struct vm_kv_place *place, uint64_t tokens)
 {
-	return vm_round_up(tokens * place->token_bytes, VMEM_PAGE_SIZE);
+	return tokens ? vm_round_up(place->lead_bytes + tokens * place->token_bytes,
+				    VMEM_PAGE_SIZE) :
+			0;
 }
 
-/* The same, over all groups. */
+/* What a lease of any tokens needs besides, in whole pages. */
+static inline uint64_t vm_kv_lead_pages(const struct vm_kv_place *place)
+{
+	return vm_round_up(place->lead_bytes, VMEM_PAGE_SIZE);
+}
+
+/* Whole pages of a slot, in bytes. Both are 0 if there are none. */
+struct vm_kv_gap {
+	uint64_t start;
+	uint64_t end;
+};
+
+/* The pages between the first tokens and token @from. */
+static inline struct vm_kv_gap vm_kv_gap(const struct vm_kv_place *place, uint32_t from)
+{
+	struct vm_kv_gap gap = {
+		vm_round_up(place->first_bytes, VMEM_PAGE_SIZE),
+		vm_round_down(place->lead_bytes + from * place->token_bytes, VMEM_PAGE_SIZE),
+	};
+
+	return gap.start < gap.end ? gap : (struct vm_kv_gap){ 0 };
+}
+
+/* vm_kv_extent(), without that gap. */
+static inline uint64_t vm_kv_extent_from(const struct vm_kv_place *place, uint32_t from,
+					 uint32_t tokens)
+{
+	struct vm_kv_gap gap = vm_kv_gap(place, from);
+
+	return vm_kv_extent(place, tokens) - (gap.end - gap.start);
+}
+
+/* Where attention over @length tokens starts again, after the first tokens. 0 with no window. */
+static inline uint32_t vm_kv_window_start(const struct vmem_kv_config *config, uint32_t length)
+{
+	return config->window_tokens ? length - vm_min(length, config->window_tokens) : 0;
+}
+
+/* The same, for what is kept. */
+static inline uint32_t vm_kv_kept_from(const struct vmem_kv_config *config, uint32_t length)
+{
+	return vm_kv_window_start(config, length - vm_min(length, config->spare_tokens));
+}
+
+/* What a sequence that has grown to @tokens takes in one group, and in all. */
+uint64_t vm_kv_held(const struct vmem_kv_config *config, uint32_t layer, uint32_t tokens);
 uint64_t vm_kv_stored(const struct vmem_kv_config *config, uint32_t tokens);
 
 #endif

@@ -10,8 +10,10 @@
 #include <vmem/kv.h>
 
 #include "driver/driver.h"
+#include "kernels/params.h"
 
 #define VM_ROW_RANGES 255
+#define VM_ALL_HEADS UINT32_MAX
 
 struct vm_kernels;
 
@@ -25,7 +27,17 @@ struct vm_layer {
 	uint32_t kv_heads;
 	uint32_t head_dim;
 	enum vmem_dtype dtype;
+	enum vmem_kv_format format; /* kernels/codes.h has the layout of a lossy one */
+	uint32_t window_tokens;     /* these two as in vmem_kv_config */
+	uint32_t first_tokens;
+	CUdeviceptr holes; /* struct hole [sequence][head], or 0 */
 };
+
+/* A head size of LATENT_DIMS means latent rows: they lie at `k`, and there is no V to append. */
+static inline uint32_t vm_value_dim(uint32_t head_dim)
+{
+	return head_dim == LATENT_DIMS ? LATENT_VALUE_DIMS : head_dim;
+}
 
 /*
  * Writes tokens [first, first + tokens) of a sequence, which may be none, and sets its length.
@@ -69,7 +81,8 @@ struct vm_attend {
 	CUdeviceptr workspace;
 	uint64_t workspace_bytes;
 	/*
-	 * Null means whole sequences. Otherwise only these tokens are read. They are sorted by row;
+	 * Null means whole sequences. Otherwise only these tokens are read, as far as they lie in
+	 * the window. They are sorted by row;
 	 * those of a row do not overlap, and a row with none gives zeros.
 	 */
 	const struct vm_range *ranges;
@@ -78,6 +91,15 @@ struct vm_attend {
 	bool suspends;
 	/* Needed to suspend a row, to resume it, and for one with more than VM_ROW_RANGES. */
 	struct vm_carry *carry;
+};
+
+/* Moves up to COMPACT_BATCH tokens of one head, or of VM_ALL_HEADS, to those from `to` on. */
+struct vm_move {
+	uint32_t sequence;
+	uint32_t head;
+	uint32_t to;
+	const uint32_t *from;
+	uint32_t count;
 };
 
 int vm_kernels_load(const struct vm_gpu *gpu, struct vm_kernels **kernels);
@@ -92,6 +114,10 @@ uint64_t vm_carry_bytes(uint32_t q_heads, uint32_t head_dim);
 int vm_launch_append(const struct vm_kernels *kernels, const struct vm_layer *layer,
 		     const struct vm_append *items, uint32_t count, CUdeviceptr k, CUdeviceptr v,
 		     CUstream stream);
+
+/* Not for VMEM_KV_INT4. */
+int vm_launch_move(const struct vm_kernels *kernels, const struct vm_layer *layer,
+		   const struct vm_move *move, CUstream stream);
 
 /* Reads no token at or past a sequence's length. */
 int vm_launch_attend(const struct vm_kernels *kernels, const struct vm_layer *layer,

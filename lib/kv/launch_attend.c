@@ -15,8 +15,12 @@
 #define MOST_PARAM_BYTES 4096
 
 _Static_assert(sizeof(struct range_params) <= MOST_PARAM_BYTES, "a launch holds its ranges");
+_Static_assert(FORMAT_FP8 == (int)VMEM_KV_FP8 && FORMAT_INT8 == (int)VMEM_KV_INT8 &&
+		       FORMAT_INT4 == (int)VMEM_KV_INT4,
+	       "the kernels number the formats as callers do");
 
 static const char *const type_names[VM_TYPES] = { "fp16", "bf16" };
+static const char *const format_names[VM_LOSSY_FORMATS] = { "fp8", "int8", "int4" };
 static const uint32_t head_dims[VM_HEAD_DIMS] = { 64, 128, 256 };
 
 /* What the launches of one batch have in common, and the one at hand. */
@@ -29,7 +33,7 @@ struct attend_plan {
 	struct vm_shape shape;      /* with the most workers that run at once */
 	CUfunction function;
 	CUfunction merge;
-	uint32_t head_dim;
+	uint32_t head_dim; /* of the values */
 	uint32_t first_row;
 	uint64_t tiles;      /* at most */
 	uint64_t most_tiles; /* of one row */
@@ -60,6 +64,9 @@ int vm_find_attention(struct vm_kernels *kernels)
 		const char *name = type_names[type];
 
 		err = find(kernels, &kernels->merge[type], "vmem_merge_%s", name);
+		if (!err)
+			err = find(kernels, &kernels->latent[type], "vmem_ranges_%s_%u", name,
+				   LATENT_DIMS);
 		for (size_t dim = 0; !err && dim < VM_HEAD_DIMS; dim++) {
 			err = find(kernels, &kernels->attend[type][dim], "vmem_attend_%s_%u", name,
 				   head_dims[dim]);
@@ -68,13 +75,18 @@ int vm_find_attention(struct vm_kernels *kernels)
 					   "vmem_ranges_%s_%u", name, head_dims[dim]);
 		}
 	}
+	for (size_t format = 0; format < VM_LOSSY_FORMATS; format++) {
+		for (size_t dim = 0; !err && dim < VM_HEAD_DIMS; dim++)
+			err = find(kernels, &kernels->coded[format][dim], "vmem_ranges_%s_%u",
+				   format_names[format], head_dims[dim]);
+	}
 	return err;
 }
 
 /* Two slots: a worker's, or a carry's. */
 uint64_t vm_carry_bytes(uint32_t q_heads, uint32_t head_dim)
 {
-	return 2 * (uint64_t)q_heads * (sizeof(struct softmax_sum) + head_dim * sizeof(float));
+	return 2 * (uint64_t)q_heads * (sizeof(struct softmax_sum) + vm_value_dim(head_dim) * sizeof(float));
 }
 
 uint64_t vm_kernels_workspace(const struct vm_kernels *kernels, uint32_t head_dim)
@@ -133,7 +145,7 @@ static int launch_merge(const struct attend_plan *plan, uint32_t workers)
 	struct merge_params params = { split->partials, plan->params.suspended, split->out,
 				       plan->head_dim };
 	/* A few sequences have many parts each, and room for many threads to load them. */
-	const uint32_t threads = workers > 16 * split->count ? MERGE_MAX_THREADS : 64;
+	const uint32_t threads = workers > 16 * split->count ? MERGE_MAX_THREADS : vm_max(64, plan->head_dim / MERGE_THREAD_DIMS);
 	const struct vm_shape shape = { { split->q_heads, split->count },
 					threads,
 					threads * MERGE_THREAD_BYTES };
@@ -201,8 +213,11 @@ static void count_tiles(struct attend_plan *plan)
 	for (uint32_t i = 0; i < params->count; i++) {
 		uint64_t end = vm_min(params->ends[i], plan->attend->longest);
 		uint64_t tokens = end - vm_min(end, params->firsts[i]);
-		uint64_t tiles = vm_max(vm_div_up(tokens, TILE_TOKENS), 1);
+		uint64_t tiles;
 
+		if (params->window_tokens && params->firsts[i] >= params->first_tokens)
+			tokens = vm_min(tokens, params->window_tokens);
+		tiles = vm_max(vm_div_up(tokens, TILE_TOKENS), 1);
 		in_row = tiles + (i && params->rows[i] == params->rows[i - 1] ? in_row : 0);
 		plan->tiles += tiles;
 		plan->most_tiles = vm_max(plan->most_tiles, in_row);
@@ -250,21 +265,29 @@ static int add_range(struct attend_plan *plan, uint32_t row, uint32_t first, uin
 static int add_row(struct attend_plan *plan, uint32_t row, const struct vm_range *ranges,
 		   uint32_t count)
 {
+	const uint32_t edge = plan->layer->first_tokens;
 	int err = 0;
 
 	/* Only a row that no launch can hold is cut. */
-	if (plan->params.count && plan->params.count + vm_max(count, 1) > RANGE_BATCH)
+	if (plan->params.count && plan->params.count + vm_max(count, 1) + !!edge > RANGE_BATCH)
 		err = flush(plan, false);
 	if (!err && !count)
 		err = add_range(plan, row, 0, 0);
-	for (uint32_t i = 0; !err && i < count; i++)
-		err = add_range(plan, row, ranges[i].first, ranges[i].end);
+	for (uint32_t i = 0; !err && i < count; i++) {
+		const bool crosses = ranges[i].first < edge && edge < ranges[i].end;
+
+		if (crosses)
+			err = add_range(plan, row, ranges[i].first, edge);
+		if (!err)
+			err = add_range(plan, row, crosses ? edge : ranges[i].first, ranges[i].end);
+	}
 	return err;
 }
 
 static int attend_ranges(struct attend_plan *plan)
 {
 	const struct vm_attend *attend = plan->attend;
+	const struct vm_range all = { .end = UINT32_MAX };
 	uint32_t end = 0;
 	int err = 0;
 
@@ -273,42 +296,70 @@ static int attend_ranges(struct attend_plan *plan)
 
 		while (end < attend->range_count && attend->ranges[end].row == row)
 			end++;
-		err = add_row(plan, row, attend->ranges + first, end - first);
+		err = attend->ranges ? add_row(plan, row, attend->ranges + first, end - first) :
+ add_row(plan, row, &all, 1);
 	}
 	if (!err && end < attend->range_count)
 		return vm_fail(EINVAL, "range %u is out of order, or has no row", end);
 	return err || !attend->count ? err : flush(plan, attend->suspends);
 }
 
+/* Null for a head size that has none. */
+static CUfunction choose_kernel(const struct vm_kernels *kernels, const struct vm_layer *layer,
+				bool whole)
+{
+	const size_t type = layer->dtype == VMEM_BF16;
+
+	if (layer->head_dim == LATENT_DIMS)
+		return kernels->latent[type];
+	for (size_t dim = 0; dim < VM_HEAD_DIMS; dim++) {
+		if (head_dims[dim] != layer->head_dim)
+			continue;
+		if (layer->format)
+			return kernels->coded[layer->format - 1][dim];
+		return whole ? kernels->attend[type][dim] : kernels->ranges[type][dim];
+	}
+	return NULL;
+}
+
+static uint32_t tile_bytes(const struct vm_layer *layer)
+{
+	if (layer->head_dim == LATENT_DIMS)
+		return LATENT_TILE_BYTES;
+	return layer->format ? CODED_TILE_BYTES(layer->head_dim) : TILE_BYTES(layer->head_dim);
+}
+
 int vm_launch_attend(const struct vm_kernels *kernels, const struct vm_layer *layer,
 		     const struct vm_attend *attend, CUstream stream)
 {
-	const size_t type = layer->dtype == VMEM_BF16;
-	const bool whole = !attend->ranges;
+	const bool is_bf16 = layer->dtype == VMEM_BF16;
+	const bool whole = !attend->ranges && !layer->format && !layer->window_tokens &&
+			   !layer->holes && layer->head_dim != LATENT_DIMS;
 	struct attend_plan plan = {
 		.kernels = kernels,
 		.layer = layer,
 		.attend = attend,
 		.stream = stream,
-		.params.batch = { .layer = vm_layer_params(layer),
-				  .scale = attend->scale * (float)M_LOG2E,
-				  .q_heads = attend->q_heads },
-		.merge = kernels->merge[type],
-		.head_dim = layer->head_dim,
+		.params = { .batch = { .layer = vm_layer_params(layer),
+				       .scale = attend->scale * (float)M_LOG2E,
+				       .q_heads = attend->q_heads },
+			    .holes = layer->holes,
+			    .window_tokens = layer->window_tokens,
+			    .first_tokens = layer->first_tokens,
+			    .is_bf16 = is_bf16 },
+		.function = choose_kernel(kernels, layer, whole),
+		.merge = kernels->merge[is_bf16],
+		.head_dim = vm_value_dim(layer->head_dim),
 	};
-	size_t dim = 0;
 
-	while (dim < VM_HEAD_DIMS && head_dims[dim] != layer->head_dim)
-		dim++;
-	if (dim == VM_HEAD_DIMS)
+	if (!plan.function)
 		return vm_fail(EINVAL, "attention takes a head size of 64, 128 or 256, not %u",
 			       layer->head_dim);
 	if (!layer->kv_heads || !attend->q_heads || attend->q_heads % layer->kv_heads)
 		return vm_fail(EINVAL, "%u query heads are not a multiple of %u KV heads",
 			       attend->q_heads, layer->kv_heads);
 	plan.params.batch.group = attend->q_heads / layer->kv_heads;
-	plan.function = whole ? kernels->attend[type][dim] : kernels->ranges[type][dim];
 	plan_blocks(layer->kv_heads, whole ? PLAN_BYTES : RANGE_PLAN_BYTES,
-		    RING_TILES * TILE_BYTES(layer->head_dim), &plan);
+		    RING_TILES * tile_bytes(layer), &plan);
 	return whole ? attend_whole(&plan) : attend_ranges(&plan);
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "kv/cache.h"
+#include "kv/shape.h"
 
 static int check_alive(const struct vmem_kv *kv, uint32_t sequence)
 {
@@ -183,6 +183,7 @@ static void settle(struct vmem_kv *kv, uint32_t sequence, uint32_t tokens)
 		tracks[layer].length = vm_min(tracks[layer].length, tokens);
 		tracks[layer].unpublished = false;
 	}
+	vm_kv_shape_cut(kv, sequence, sequence);
 	pthread_mutex_unlock(&kv->lock);
 }
 
@@ -236,7 +237,9 @@ static int shorten(struct vmem_kv *kv, uint32_t sequence, uint32_t tokens, enum 
 	if (err)
 		return err;
 
-	err = set_lengths(kv, sequence, tokens, ending, stream);
+	err = vm_kv_shape_check_cut(kv, sequence, tokens);
+	if (!err)
+		err = set_lengths(kv, sequence, tokens, ending, stream);
 
 	for (uint32_t group = 0; !err && group < vm_kv_groups(&kv->config); group++) {
 		err = ending == DROP ? empty(kv, sequence, group) : vm_kv_trim(kv, sequence, group);

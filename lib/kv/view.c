@@ -2,7 +2,7 @@
 /* Leases one layer of a batch to the caller's own kernels, as a strided view. */
 #include "base/error.h"
 #include "base/sized.h"
-#include "kv/call.h"
+#include "kv/shape.h"
 #include "pager/client.h"
 
 static uint64_t leased_end(const struct vm_kv_call *call, const struct vm_kv_item *item)
@@ -30,8 +30,8 @@ static void plan(struct vm_kv_call *call)
 		uint64_t leftovers = leftovers_end(call, item);
 		uint64_t end = vm_max(vm_kv_end(place, item->length), leftovers);
 
-		vm_kv_call_add(call, vm_kv_span(call->kv, place, item->sequence, 0,
-						leased_end(call, item), VMEM_READ));
+		vm_kv_call_add_pages(call, place, item->sequence, item->kept_from,
+				     vm_max(item->length, call->batch.padded_tokens));
 		if (start < end)
 			vm_kv_call_add(call, vm_kv_span(call->kv, place, item->sequence, start, end,
 							VMEM_WRITE));
@@ -133,6 +133,22 @@ static void describe(const struct vm_layer *layer, struct vmem_kv_view *view)
 	vm_sized_write(view, &ours, sizeof(ours));
 }
 
+/* Codes and holes would be taken for plain tokens, so such a cache gives only the lease. */
+static int check_view(const struct vm_kv_call *call, const struct vmem_kv_view *view)
+{
+	bool touches = view || call->batch.padded_tokens;
+
+	for (uint32_t i = 0; i < call->batch.count; i++)
+		touches |= call->items[i].new_tokens != 0;
+	if (touches && (call->layer.format || call->layer.holes))
+		return vm_fail(
+			ENOTSUP,
+			"a cache with %s has no view: pass a null view, no new_tokens and no "
+			"padded_tokens, and use vmem_kv_attend()",
+			call->layer.format ? "a lossy format" : "VMEM_KV_RAGGED");
+	return 0;
+}
+
 int vmem_kv_acquire(struct vmem_kv *kv, const struct vmem_kv_batch *batch, CUstream stream,
 		    struct vmem_kv_view *view, struct vmem_lease **lease)
 {
@@ -143,14 +159,16 @@ int vmem_kv_acquire(struct vmem_kv *kv, const struct vmem_kv_batch *batch, CUstr
 		return vm_fail(EINVAL, "the pointer for the lease is null");
 	*lease = NULL;
 	err = vm_kv_usable(kv);
-	if (!err)
+	if (!err && view)
 		err = vm_sized_check("vmem_kv_view", view,
 				     VM_SIZE_THROUGH(struct vmem_kv_view, head_stride));
 	if (!err)
 		err = vm_kv_call_begin(kv, batch, VM_KV_LEASE, stream, &call);
 	if (err)
 		return err;
-	err = vm_kv_enter(kv, "vmem_kv_acquire", stream);
+	err = check_view(call, view);
+	if (!err)
+		err = vm_kv_enter(kv, "vmem_kv_acquire", stream);
 	if (!err) {
 		err = take_lease(call, lease);
 		vm_gpu_leave(kv->gpu);
@@ -159,7 +177,8 @@ int vmem_kv_acquire(struct vmem_kv *kv, const struct vmem_kv_batch *batch, CUstr
 		vm_kv_call_end(call);
 		return err;
 	}
-	describe(&call->layer, view);
+	if (view)
+		describe(&call->layer, view);
 	hand_over(call, *lease);
 	return 0;
 }

@@ -30,7 +30,7 @@ static void bad_geometry_is_refused_by_name(void **state)
 	assert_fails(vmem_kv_create(vm, NULL, &kv), EINVAL, "vmem_kv_config");
 	assert_fails(vmem_kv_create(vm, &config, NULL), EINVAL, "null");
 	assert_config_refused(size, 8, "vmem_kv_config.size");
-	assert_config_refused(flags, 2, "flags");
+	assert_config_refused(flags, 1u << 31, "flags");
 	assert_config_refused(reserved, 1, "reserved");
 	assert_config_refused(dtype, 0, "dtype");
 	assert_config_refused(dtype, 3, "dtype");

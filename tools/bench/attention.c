@@ -7,7 +7,7 @@
 
 #include "base/size.h"
 #include "bench/bench.h"
-#include "kv/launch.h"
+#include "kv/geometry.h"
 
 /* Attention takes them in turn, so that what the L2 cache keeps of one is gone by its next turn. */
 #define LAYERS 2
@@ -45,17 +45,38 @@ struct rig {
 
 	/* Of the workload that is running. */
 	struct workload workload;
+	enum vmem_kv_format format;
 	struct vmem_kv *kv;
 	uint32_t sequences[MAX_BATCH];
 	struct vmem_kv_query query;
 	CUgraphExec graph;
 };
 
+static const char *const graph_rows[] = { "in a graph", "FP8 in a graph", "INT8 in a graph",
+					  "INT4 in a graph" };
+
 typedef int timed_work(struct rig *rig);
+
+static struct vmem_kv_config config_of(const struct rig *rig)
+{
+	return (struct vmem_kv_config){
+		.size = sizeof(struct vmem_kv_config),
+		.dtype = VMEM_BF16,
+		.layers = LAYERS,
+		.kv_heads = kv_heads,
+		.head_dim = head_dim,
+		.max_sequences = rig->workload.batch,
+		.max_tokens = rig->workload.tokens,
+		.layers_per_group = 1,
+		.format = rig->format,
+	};
+}
 
 static uint64_t layer_bytes(const struct rig *rig)
 {
-	return (uint64_t)rig->workload.batch * rig->workload.tokens * 2 * kv_heads * head_dim * 2;
+	const struct vmem_kv_config config = config_of(rig);
+
+	return vm_kv_place(&config, 0).record_bytes * rig->workload.batch * rig->workload.tokens;
 }
 
 static struct vmem_kv_batch batch_of(const struct rig *rig, uint32_t layer)
@@ -171,16 +192,15 @@ static int compare_graph(struct bench_run *run, struct rig *rig)
 
 	while (held < LAYERS && !err) {
 		const struct vmem_kv_batch all = batch_of(rig, held);
-		struct vmem_kv_view view = { .size = sizeof(view) };
 
 		err = from_library(
-			vmem_kv_acquire(rig->kv, &all, rig->stream, &view, &leases[held]));
+			vmem_kv_acquire(rig->kv, &all, rig->stream, NULL, &leases[held]));
 		held += !err;
 	}
 	if (!err)
 		err = capture(rig);
 	if (!err) {
-		err = compare(run, rig, attend_in_graph, "in a graph");
+		err = compare(run, rig, attend_in_graph, graph_rows[rig->format]);
 		rig->cu->GraphExecDestroy(rig->graph);
 	}
 	while (held)
@@ -250,7 +270,7 @@ static int run_on_cache(struct bench_run *run, struct rig *rig)
 			    vm_min(q_bytes - at, rig->noise_bytes), rig->stream);
 	for (uint32_t i = 0; i < rig->workload.batch && !err; i++)
 		err = fill_sequence(rig, &rig->sequences[i]);
-	if (!err)
+	if (!err && !rig->format)
 		err = compare(run, rig, attend_in_calls, "a lease a call");
 	rig->query.workspace = (void *)(memory + 2 * q_bytes);
 	rig->query.workspace_bytes = info.workspace_bytes;
@@ -261,23 +281,13 @@ static int run_on_cache(struct bench_run *run, struct rig *rig)
 	return err;
 }
 
-static int run_workload(struct bench_run *run, struct rig *rig, struct workload workload)
+static int run_workload(struct bench_run *run, struct rig *rig)
 {
-	const struct vmem_kv_config config = {
-		.size = sizeof(config),
-		.dtype = VMEM_BF16,
-		.layers = LAYERS,
-		.kv_heads = kv_heads,
-		.head_dim = head_dim,
-		.max_sequences = workload.batch,
-		.max_tokens = workload.tokens,
-		.layers_per_group = 1,
-	};
+	const struct vmem_kv_config config = config_of(rig);
 	int err = from_library(vmem_kv_create(rig->vm, &config, &rig->kv));
 
 	if (err)
 		return err;
-	rig->workload = workload;
 	err = run_on_cache(run, rig);
 	vmem_kv_destroy(rig->kv);
 	return err;
@@ -361,15 +371,19 @@ static int measure(struct bench_run *run)
 		count = 1;
 	}
 	err = equip(run, &rig);
-	for (size_t i = 0; i < count && !err; i++)
-		err = run_workload(run, &rig, workloads[i]);
+	for (rig.format = VMEM_KV_EXACT; rig.format <= VMEM_KV_INT4; rig.format++) {
+		for (size_t i = 0; i < count && !err; i++) {
+			rig.workload = workloads[i];
+			err = run_workload(run, &rig);
+		}
+	}
 	put_away(&rig);
 	bench_note(run,
 		   "bf16; %" PRIu64 " query heads and %" PRIu64 " KV heads of %" PRIu64
 		   ". The baseline reads %s.",
 		   q_heads, kv_heads, head_dim, VM_SIZE(rig.noise_bytes));
 	if (!small && !batch)
-		bench_note(run, "Target: a ratio of 0.85.");
+		bench_note(run, "Target: a ratio of 0.85, in the exact format.");
 	return err;
 }
 

@@ -32,7 +32,10 @@ class Target(NamedTuple):
 
 
 BENCHES = {
-    "attention": [Target(r"1 x .*", 0.85, True), Target(r"(?!1 x ).*", 0.85, True)],
+    "attention": [
+        Target(r"1 x \d+ tokens, [a-z].*", 0.85, True),  # not the lossy formats
+        Target(r"(?!1 x ).* tokens, [a-z].*", 0.85, True),
+    ],
     "paging": [
         Target("bulk region from RAM", 0.95, True),
         Target("KV pages from RAM", 0.90, True),

@@ -27,9 +27,21 @@ enum vmem_dtype {
 	VMEM_BF16 = 2,
 };
 
+/* How K and V are stored. All but the first lose precision, and have no view. */
+enum vmem_kv_format {
+	VMEM_KV_EXACT = 0,
+	VMEM_KV_FP8 = 1,
+	VMEM_KV_INT8 = 2,
+	VMEM_KV_INT4 = 3, /* with the first 16 tokens and the latest 128 at 8 bits */
+};
+
 enum vmem_kv_flags {
 	/* Unmap evicted pages, so that a kernel that strays from its lease faults. Slower. */
 	VMEM_KV_UNMAP = 1 << 0,
+	/* MLA: one head of 576, which is the key, and whose first 512 dimensions are the value. */
+	VMEM_KV_LATENT = 1 << 1,
+	/* vmem_kv_compact() may leave a sequence's heads with unequal lengths. There is no view. */
+	VMEM_KV_RAGGED = 1 << 2,
 };
 
 struct vmem_kv_config {
@@ -38,11 +50,16 @@ struct vmem_kv_config {
 	uint32_t dtype; /* enum vmem_dtype */
 	uint32_t layers;
 	uint32_t kv_heads;
-	uint32_t head_dim; /* 64, 128 or 256 */
+	uint32_t head_dim; /* 64, 128 or 256; 576 with VMEM_KV_LATENT */
 	uint32_t max_sequences;
 	uint32_t max_tokens;       /* of one sequence */
 	uint32_t layers_per_group; /* layers that share pages; 0 chooses */
 	uint32_t reserved;         /* 0 */
+	uint32_t format;           /* enum vmem_kv_format */
+	/* Unless 0, attention sees only this many of the latest tokens, and the first_tokens. */
+	uint32_t window_tokens;
+	uint32_t first_tokens;
+	uint32_t spare_tokens; /* kept behind the window, for truncation and for views */
 };
 
 /* What a call works on: one layer of some distinct sequences. */
@@ -96,6 +113,16 @@ struct vmem_kv_query {
 	uint64_t workspace_bytes; /* vmem_kv_info.workspace_bytes is always enough */
 };
 
+/* The tokens that one layer of a sequence is to keep. */
+struct vmem_kv_selection {
+	uint32_t size;
+	uint32_t layer;
+	uint32_t lists; /* 1 for all heads alike, or kv_heads */
+	uint32_t reserved;
+	const uint32_t *counts; /* of each list */
+	const uint32_t *tokens; /* one list after another; each ascends */
+};
+
 struct vmem_kv_info {
 	uint32_t size;
 	uint32_t layers_per_group;
@@ -136,9 +163,13 @@ int vmem_kv_truncate(struct vmem_kv *kv, uint32_t sequence, uint32_t tokens,
 
 int vmem_kv_length(struct vmem_kv *kv, uint32_t sequence, uint32_t layer, uint32_t *tokens);
 
+/* Fills @tokens[kv_heads]. They differ from vmem_kv_length() only with VMEM_KV_RAGGED. */
+int vmem_kv_head_lengths(struct vmem_kv *kv, uint32_t sequence, uint32_t layer, uint32_t *tokens);
+
 /*
  * Appends to one layer. @k and @v are [token][kv_heads][head_dim], the batch's new tokens one
- * sequence after another. On failure no sequence has grown. -E2BIG past max_tokens.
+ * sequence after another. On failure no sequence has grown. -E2BIG past max_tokens. With
+ * VMEM_KV_LATENT, @k has the rows and @v is null.
  */
 int vmem_kv_append(struct vmem_kv *kv, const struct vmem_kv_batch *batch, const void *k,
 		   const void *v, struct CUstream_st *stream);
@@ -147,7 +178,10 @@ int vmem_kv_append(struct vmem_kv *kv, const struct vmem_kv_batch *batch, const 
 int vmem_kv_extend(struct vmem_kv *kv, const struct vmem_kv_batch *batch,
 		   struct CUstream_st *stream);
 
-/* Leases one layer of a batch and its lengths, as they are now, until vmem_release(). */
+/*
+ * Leases one layer of a batch and its lengths, as they are now, until vmem_release(). @view may be
+ * null, and must be in a cache that has none.
+ */
 int vmem_kv_acquire(struct vmem_kv *kv, const struct vmem_kv_batch *batch,
 		    struct CUstream_st *stream, struct vmem_kv_view *view,
 		    struct vmem_lease **lease);

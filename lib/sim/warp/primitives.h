@@ -215,6 +215,12 @@ DEVICE uint32_t halves(uint32_t low, uint32_t high, int half)
 	return half ? low >> 16 | (high & 0xffff0000) : (low & 0xffff) | high << 16;
 }
 
+DEVICE uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c)
+{
+	return pack<bf16>(unpack<bf16>(a, 0) * unpack<bf16>(b, 0) + unpack<bf16>(c, 0),
+			  unpack<bf16>(a, 1) * unpack<bf16>(b, 1) + unpack<bf16>(c, 1));
+}
+
 DEVICE float exp2_fast(float x)
 {
 	return x < -126 ? 0 : exp2f(x);
@@ -225,14 +231,19 @@ DEVICE uint32_t shuffle(uint32_t value, uint32_t lane, SIM_HERE)
 	return sim::exchange(value, where)[lane % WARP_LANES];
 }
 
-DEVICE bool any_lane(bool condition, SIM_HERE)
+DEVICE uint32_t lanes_where(bool condition, SIM_HERE)
 {
 	const uint32_t *conditions = sim::exchange(condition, where);
-	uint32_t any = 0;
+	uint32_t lanes = 0;
 
 	for (int i = 0; i < WARP_LANES; i++)
-		any |= conditions[i];
-	return any;
+		lanes |= conditions[i] << i;
+	return lanes;
+}
+
+DEVICE bool any_lane(bool condition, SIM_HERE)
+{
+	return lanes_where(condition, where);
 }
 
 /* Element (g, 2t + i) of the result is element (2t + i, g) of the source. */

@@ -1,0 +1,194 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Tiles in the lossy formats. Codes go to shared memory as they are, and become bf16 in registers;
+ * the scales go on the scores and the weights. Both products are in bf16, whatever the type of the
+ * query and the output: in fp16 a weight times a scale could vanish.
+ */
+#ifndef KERNELS_CODED_TILES_H
+#define KERNELS_CODED_TILES_H
+
+#include "kernels/codes.h"
+#include "kernels/tiles.h"
+
+namespace ranges
+{
+
+template <int FORMAT, int D>
+struct coded {
+	static constexpr int KEY_DIMS = D, VALUE_DIMS = D;
+	static constexpr bool NIBBLES = FORMAT == FORMAT_INT4;
+	static constexpr uint32_t ROW = NIBBLES ? D / 2 : D, BYTES = CODED_TILE_BYTES(D);
+	/* The padding spreads a warp over all banks. K's holds the chunk with the head's scales. */
+	static constexpr uint32_t KEY_STRIDE = ROW + (NIBBLES ? 16 : 32), VALUE_STRIDE = ROW + 16;
+	static constexpr uint32_t VALUES = TILE_TOKENS * KEY_STRIDE;
+	static constexpr uint32_t LOWER = BYTES / 2; /* INT4's lower halves, laid out alike */
+
+	static_assert(VALUES + TILE_TOKENS * VALUE_STRIDE <= (NIBBLES ? LOWER : BYTES));
+
+	struct rows {
+		uint32_t start;
+		uint32_t stride;
+		uint32_t fine; /* a bit for each token that has its lower halves */
+
+		DEVICE chunk operator()(uint32_t token, uint32_t column) const
+		{
+			const uint32_t at = start + token * stride + column * 8 * ROW / D;
+			chunk pairs;
+
+			if constexpr (NIBBLES) {
+				const auto upper = shared_load<uint32_t>(at);
+
+				UNROLL
+				for (int j = 0; j < 4; j++)
+					pairs.at[j] = codes::from_int4(upper >> 4 * j);
+			} else {
+				const auto words = shared_load<vec<uint32_t, 2> >(at);
+
+				UNROLL
+				for (int j = 0; j < 4; j++) {
+					const uint32_t word = words.at[j / 2] >> j % 2 * 8;
+
+					pairs.at[j] = FORMAT == FORMAT_FP8 ? codes::from_fp8(word) :
+									     codes::from_int8(word);
+				}
+			}
+			return pairs;
+		}
+	};
+
+	struct fine_rows : rows {
+		DEVICE chunk operator()(uint32_t token, uint32_t column) const
+		{
+			const uint32_t sixteenth = this->fine >> token & 1 ? 0x3d80 * codes::BOTH : 0;
+			const chunk lower = rows{ this->start + LOWER, this->stride, 0 }(token, column);
+			chunk pairs = rows::operator()(token, column);
+
+			UNROLL
+			for (int j = 0; j < 4; j++)
+				pairs.at[j] = fma_pairs(lower.at[j], sixteenth, pairs.at[j]);
+			return pairs;
+		}
+	};
+
+	/* Turned as the keys were, which keeps their products. */
+	static DEVICE void load_query(const range_params &p, const role &me, uint32_t row,
+				      chunk (&q)[D / 32])
+	{
+		codes::eight x[D / 32];
+
+		attend::load_query<D>(p.batch, me, row, q);
+		UNROLL
+		for (int i = 0; i < D / 32; i++) {
+			codes::widen(q[i], p.is_bf16, x[i]);
+			if (FORMAT != FORMAT_FP8)
+				codes::rotate(x[i], 4);
+		}
+		UNROLL
+		for (int step = 1; FORMAT != FORMAT_FP8 && step < D / 32; step *= 2) {
+			UNROLL
+			for (int i = 0; i < D / 4; i++) {
+				if (!(i / 8 & step))
+					codes::butterfly(x[i / 8][i % 8], x[i / 8 | step][i % 8]);
+			}
+		}
+		UNROLL
+		for (int i = 0; i < D / 8; i++)
+			q[i / 4].at[i % 4] = pack<bf16>(x[i / 4][i % 4 * 2], x[i / 4][i % 4 * 2 + 1]);
+	}
+
+	static DEVICE bool may_be_fine(const tile &it)
+	{
+		return NIBBLES && (it.first < FINE_FIRST_TOKENS ||
+				   it.first + TILE_TOKENS + FINE_RECENT_TOKENS > it.length);
+	}
+
+	template <typename F>
+	static DEVICE void fetch_records(const layer_params &layer, const role &me, const tile &it,
+					 uint32_t to, F record)
+	{
+		deal_chunks<ROW / CHUNK_BYTES>(me, [&](uint32_t token, uint32_t column) {
+			const uint32_t in_row = column * CHUNK_BYTES;
+			const uint64_t from = record(token) + me.kv_head * ROW + in_row;
+
+			copy_async(to + token * KEY_STRIDE + in_row, layer.k + from, it.has(token));
+			copy_async(to + VALUES + token * VALUE_STRIDE + in_row, layer.v + from,
+				   it.has(token));
+		});
+		if (me.rank < TILE_TOKENS)
+			copy_async(to + me.rank * KEY_STRIDE + ROW,
+				   codes::scales_of(layer) + record(me.rank) + me.kv_head / 4 * CHUNK_BYTES,
+				   it.has(me.rank));
+	}
+
+	static DEVICE void fetch(const range_params &p, const role &me, const tile &it)
+	{
+		const layer_params &layer = p.batch.layer;
+
+		fetch_records(layer, me, it, it.at,
+			      [&](uint32_t token) { return it.record(p.batch, token); });
+		if (may_be_fine(it))
+			fetch_records(layer, me, it, it.at + LOWER, [&](uint32_t token) {
+				return it.slot -
+				       codes::fine_distance(it.first + token) * layer.token_stride;
+			});
+	}
+
+	/* The head's scales in the records at @start, or its token's number plus one. */
+	static DEVICE uint32_t label(const role &me, uint32_t start, uint32_t token)
+	{
+		return shared_load<uint32_t>(start + token * KEY_STRIDE + ROW + me.kv_head % 4 * 4);
+	}
+
+	template <typename Rows>
+	static DEVICE void absorb_rows(const range_params &p, const role &me, const tile &it,
+				       const chunk (&q)[D / 32], uint32_t fine, sums<D> &sum)
+	{
+		const uint32_t scales[2] = { label(me, it.at, me.g), label(me, it.at, me.g + 8) };
+		vec<float, 4> scores = score<bf16, D>(me, Rows{ rows{ it.at, KEY_STRIDE, fine } }, q);
+		vec<uint32_t, 2> weights;
+
+		UNROLL
+		for (int i = 0; i < 4; i++)
+			scores.at[i] *= unpack<bf16>(scales[i / 2], 0);
+		it.mask(me, p.batch.scale, scores);
+		follow_peaks(sum, scores);
+		UNROLL
+		for (int n = 0; n < 2; n++) {
+			const float low = exp2_fast(scores.at[2 * n] - sum.head[0].peak);
+			const float high = exp2_fast(scores.at[2 * n + 1] - sum.head[1].peak);
+			const float scale = unpack<bf16>(scales[n], 1);
+
+			sum.head[0].total += low;
+			sum.head[1].total += high;
+			weights.at[n] = transpose(pack<bf16>(low * scale, high * scale));
+		}
+		gather<bf16>(me, Rows{ rows{ it.at + VALUES, VALUE_STRIDE, fine } }, weights, sum);
+	}
+
+	static DEVICE void absorb(const range_params &p, const role &me, const tile &it,
+				  const chunk (&q)[D / 32], sums<D> &sum)
+	{
+		if constexpr (NIBBLES) {
+			if (may_be_fine(it)) {
+				const uint32_t token = lane_index() % TILE_TOKENS;
+				const bool held = label(me, it.at + LOWER, token) == it.first + token + 1;
+
+				return absorb_rows<fine_rows>(p, me, it, q, lanes_where(held), sum);
+			}
+		}
+		absorb_rows<rows>(p, me, it, q, 0, sum);
+	}
+
+	static DEVICE void write(const range_params &p, uint64_t to, const role &me,
+				 const sums<D> &sum, int h)
+	{
+		if (p.is_bf16)
+			write_output<bf16>(to, me, sum, h);
+		else
+			write_output<fp16>(to, me, sum, h);
+	}
+};
+
+} // namespace ranges
+
+#endif
