@@ -86,14 +86,14 @@ DEVICE uint32_t from_fp8(uint32_t word)
 /* 128 plus the seven low bits, less 128, or 256 if the eighth is set. */
 DEVICE uint32_t from_int8(uint32_t word)
 {
-	return fma_pairs((word & 0x7f * BOTH) | 0x4300 * BOTH, ONES,
-			 (word & 0x80 * BOTH) | 0xc300 * BOTH);
+	return fma_pairs(and_or(word, 0x7f * BOTH, 0x4300 * BOTH), ONES,
+			 and_or(word, 0x80 * BOTH, 0xc300 * BOTH));
 }
 
 /* 16 plus the code, less 23.5: the middle of the code's step. */
 DEVICE uint32_t from_int4(uint32_t word)
 {
-	return fma_pairs((word << 3 & 0x78 * BOTH) | 0x4180 * BOTH, ONES, 0xc1bc * BOTH);
+	return fma_pairs(and_or(word << 3, 0x78 * BOTH, 0x4180 * BOTH), ONES, 0xc1bc * BOTH);
 }
 
 } // namespace codes

@@ -88,9 +88,9 @@ DEVICE void sweep(const range_params &p, const role &me, uint32_t row, uint32_t 
 {
 	const uint64_t sequence = p.batch.sequences[row];
 	const uint64_t head = sequence * (p.batch.q_heads / p.batch.group) + me.kv_head;
-	walker<Kind> here = { sequence * p.batch.layer.sequence_stride,
-			      planned(LENGTHS, row), holder_of(RANGE_STARTS, p.count, first),
- p.holes ? load<hole>(p.holes + head * sizeof(hole)) : hole{} };
+	walker<Kind> here = { sequence * p.batch.layer.sequence_stride, planned(LENGTHS, row),
+			      holder_of(RANGE_STARTS, p.count, first),
+			      p.holes ? load<hole>(p.holes + head * sizeof(hole)) : hole{} };
 	walker<Kind> ahead = here;
 	chunk q[Kind::KEY_DIMS / 32];
 
@@ -113,7 +113,7 @@ DEVICE void sweep(const range_params &p, const role &me, uint32_t row, uint32_t 
 	sync_block(); /* the next row refills the ring */
 }
 
-/* Undoes write_partial(). */
+/* Undoes write_partial(). Wider loads would tie the sums to registers that no product takes. */
 template <int D>
 DEVICE void resume(const partials &from, const role &me, sums<D> &sum)
 {
@@ -129,11 +129,10 @@ DEVICE void resume(const partials &from, const role &me, sums<D> &sum)
 		UNROLL
 		for (int i = 0; i < D / 16; i++) {
 			const uint32_t dim = i / 4 * 64 + 8 * me.g + i % 4 * 2;
-			const auto pair =
-				load<vec<float, 2>>(from.values + (head * D + dim) * sizeof(float));
+			const uint64_t at = from.values + (head * D + dim) * sizeof(float);
 
-			sum.values[i / 4][i % 4].at[h] = pair.at[0];
-			sum.values[i / 4][i % 4].at[h + 2] = pair.at[1];
+			sum.values[i / 4][i % 4].at[h] = load<float>(at);
+			sum.values[i / 4][i % 4].at[h + 2] = load<float>(at + sizeof(float));
 		}
 	}
 }

@@ -13,9 +13,9 @@
  *   copy_commit(), copy_wait<N>()		ends a group; waits for all but the last N groups
  *   sync_block()
  *   pack<T>(low, high), unpack<T>(word, half)	two fp16 or bf16 in a word
- *   fma_pairs(a, b, c)				a b + c in both halves, where that is exact as a bf16
- *   halves(low, high, half)			the same half of two words, as one
- *   exp2_fast(x), bits_of(x), float_of(bits)
+ *   fma_pairs(a, b, c)				a b + c in both halves, where that is exact as a
+ *bf16 and_or(a, b, c)				(a & b) | c, in one instruction halves(low, high,
+ *half)			the same half of two words, as one exp2_fast(x), bits_of(x), float_of(bits)
  *
  * These take all 32 lanes. Lane 4g + t holds the elements that the PTX ISA gives it:
  *

@@ -215,6 +215,11 @@ DEVICE uint32_t halves(uint32_t low, uint32_t high, int half)
 	return half ? low >> 16 | (high & 0xffff0000) : (low & 0xffff) | high << 16;
 }
 
+DEVICE uint32_t and_or(uint32_t a, uint32_t b, uint32_t c)
+{
+	return (a & b) | c;
+}
+
 DEVICE uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c)
 {
 	return pack<bf16>(unpack<bf16>(a, 0) * unpack<bf16>(b, 0) + unpack<bf16>(c, 0),
