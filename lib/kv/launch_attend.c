@@ -86,7 +86,8 @@ int vm_find_attention(struct vm_kernels *kernels)
 /* Two slots: a worker's, or a carry's. */
 uint64_t vm_carry_bytes(uint32_t q_heads, uint32_t head_dim)
 {
-	return 2 * (uint64_t)q_heads * (sizeof(struct softmax_sum) + vm_value_dim(head_dim) * sizeof(float));
+	return 2 * (uint64_t)q_heads *
+	       (sizeof(struct softmax_sum) + vm_value_dim(head_dim) * sizeof(float));
 }
 
 uint64_t vm_kernels_workspace(const struct vm_kernels *kernels, uint32_t head_dim)
@@ -145,7 +146,9 @@ static int launch_merge(const struct attend_plan *plan, uint32_t workers)
 	struct merge_params params = { split->partials, plan->params.suspended, split->out,
 				       plan->head_dim };
 	/* A few sequences have many parts each, and room for many threads to load them. */
-	const uint32_t threads = workers > 16 * split->count ? MERGE_MAX_THREADS : vm_max(64, plan->head_dim / MERGE_THREAD_DIMS);
+	const uint32_t threads = workers > 16 * split->count ?
+					 MERGE_MAX_THREADS :
+					 vm_max(64, plan->head_dim / MERGE_THREAD_DIMS);
 	const struct vm_shape shape = { { split->q_heads, split->count },
 					threads,
 					threads * MERGE_THREAD_BYTES };
@@ -256,10 +259,12 @@ static int add_range(struct attend_plan *plan, uint32_t row, uint32_t first, uin
 	struct range_params *params = &plan->params;
 	int err = params->count == RANGE_BATCH ? flush(plan, true) : 0;
 
+	if (err)
+		return err;
 	params->rows[params->count] = row - plan->first_row;
 	params->firsts[params->count] = first;
 	params->ends[params->count++] = end;
-	return err;
+	return 0;
 }
 
 static int add_row(struct attend_plan *plan, uint32_t row, const struct vm_range *ranges,
@@ -297,7 +302,7 @@ static int attend_ranges(struct attend_plan *plan)
 		while (end < attend->range_count && attend->ranges[end].row == row)
 			end++;
 		err = attend->ranges ? add_row(plan, row, attend->ranges + first, end - first) :
- add_row(plan, row, &all, 1);
+				       add_row(plan, row, &all, 1);
 	}
 	if (!err && end < attend->range_count)
 		return vm_fail(EINVAL, "range %u is out of order, or has no row", end);

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The lossy formats, and sequences larger than the GPU in every format. */
+#include <pthread.h>
+
 #include "support/kv_shapes.h"
 
 static void create(struct vmem_kv_config config, uint32_t format, uint32_t sequences)
@@ -88,6 +90,65 @@ static void one_free_page_decodes_any_length(void **state)
 	assert_fails(shaped_attend(BATCH(31, LIST(0), NULL)), E2BIG, "fewer query heads");
 }
 
+static void *attend_often(void *arg)
+{
+	struct kv_user *user = arg;
+
+	cu->CtxSetCurrent(gpu.context);
+	for (int i = 0; i < 3; i++) {
+		if (model_attend(user, BATCH(0, LIST(user == u2), NULL)))
+			report_problem("attention failed: %s", vmem_last_error());
+	}
+	return NULL;
+}
+
+/* The second stream takes the carry that the first has only just given back. */
+static void streams_and_threads_keep_their_partial_results_apart(void **state)
+{
+	pthread_t thread;
+
+	open_pager(12, 2, 0);
+	kv_create(kv_shape(128, 32, 1, 64), 2);
+	assert_ok(model_append(u1, BATCH(0, LIST(0, 1), LIST(1200, 1000))));
+	kv_settle();
+	assert_ok(model_attend(u1, BATCH(0, LIST(0), NULL)));
+	assert_ok(model_attend(u2, BATCH(0, LIST(1), NULL)));
+	assert_int_equal(pthread_create(&thread, NULL, attend_often, u2), 0);
+	attend_often(u1);
+	pthread_join(thread, NULL);
+	kv_settle();
+}
+
+static void a_sequence_that_is_cut_survives_any_failed_call(void **state)
+{
+	static const char *const calls[] = { "cuEventCreate", "cuLaunchKernel", "cuEventRecord",
+					     "cuStreamWaitEvent" };
+	const struct vmem_kv_batch *batch = BATCH(0, LIST(0), LIST(140));
+
+	skip_unless_sim();
+	sim->set_delays(0, 0);
+	open_pager(3, 4, 0);
+	create(kv_shape(128, 128, 1, 64), VMEM_KV_EXACT, 1);
+	assert_ok(shaped_append(batch));
+	for (size_t i = 0; i < ARRAY_SIZE(calls); i++) {
+		uint64_t nth = 0, failures;
+
+		do {
+			struct vmem_kv_query query = shaped_ask(batch);
+			int err;
+
+			(sim->fail)(calls[i], ++nth, 1, CUDA_ERROR_OUT_OF_MEMORY);
+			err = vmem_kv_attend(kv, batch, &query, u1->stream);
+			failures = sim->failures();
+			sim->reset();
+			if (err)
+				assert_ok(vmem_kv_attend(kv, batch, &query, u1->stream));
+			shaped_check(batch);
+		} while (failures);
+		assert_true(nth > 1);
+	}
+}
+
 static void a_graph_follows_the_lengths(void **state)
 {
 	open_pager(6, 2, 0);
@@ -152,6 +213,8 @@ int main(void)
 		shaped_test(int4_keeps_eight_bits_at_both_ends),
 		shaped_test_both_modes(a_layer_larger_than_the_gpu_comes_from_all_tiers),
 		shaped_test(one_free_page_decodes_any_length),
+		shaped_test(streams_and_threads_keep_their_partial_results_apart),
+		shaped_test(a_sequence_that_is_cut_survives_any_failed_call),
 		shaped_test(a_graph_follows_the_lengths),
 		shaped_test(the_cost_is_exact),
 		shaped_test(codes_are_not_shown_as_numbers),

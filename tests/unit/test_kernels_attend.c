@@ -502,6 +502,23 @@ static void bad_geometry_is_refused(void **state)
 	assert_non_null(strstr(vm_error_text(), "multiple of 3"));
 }
 
+static void bad_ranges_are_refused(void **state)
+{
+	struct problem p = { .dtype = VMEM_FP16, 64, 1, 1, LENGTHS(3, 3) };
+	struct vm_range ranges[300] = { { 1, 0, 1 }, { 0, 1, 2 } };
+
+	make(&p);
+	p.attend.ranges = ranges;
+	p.attend.range_count = 2;
+	assert_int_equal(vm_launch_attend(kernels, &p.layer, &p.attend, stream), -EINVAL);
+	assert_non_null(strstr(vm_error_text(), "out of order"));
+	ranges[0].row = 0;
+	p.attend.range_count = ARRAY_SIZE(ranges);
+	assert_int_equal(vm_launch_attend(kernels, &p.layer, &p.attend, stream), -EINVAL);
+	assert_non_null(strstr(vm_error_text(), "needs a carry"));
+	unmake(&p);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -519,6 +536,7 @@ int main(void)
 		kernel_test(gpus_of_other_sizes),
 		kernel_test(only_ranges_are_read_and_their_parts_merge),
 		kernel_test(bad_geometry_is_refused),
+		kernel_test(bad_ranges_are_refused),
 	};
 
 	tabulate(VMEM_FP16);
