@@ -42,11 +42,12 @@ guest-programs: $(call picked,$(SELFTESTS) $(GUEST_PROGRAMS)) \
 
 test-kmod-debug: KERNELS = debug
 test-kmod-debug: KERNEL_PACKAGES = kernel
+test-kmod-debug: GUEST_TIMEOUT = --timeout 3600
 test-kmod test-kmod-debug:
 	@$(INSTALL_NEEDED) build test guest $(KERNEL_PACKAGES)
 	@$(MAKE) $(QUIETLY) NVCC= guest-programs
 	@status=0; for kernel in $(KERNELS); do \
-		BUILD='$(BUILD)' $(QEMU)/run --kernel $$kernel $(GUEST_FLAGS) \
+		BUILD='$(BUILD)' $(QEMU)/run --kernel $$kernel $(GUEST_TIMEOUT) $(GUEST_FLAGS) \
 			$(QEMU)/tap $(call picked,$(SELFTESTS) $(GUEST_TESTS)) || status=1; \
 	done; exit $$status
 

@@ -109,6 +109,8 @@ FRESH_TEST(a_hog_slower_than_the_disk_gets_the_ram_and_nobody_dies)
 
 	if (!holder)
 		hold_frames(pinned, step);
+	for (int64_t held = 1; held <= pinned; held++)
+		must(eventually(get("pools/host/peak") >= held * UNIT));
 	ASSERT_TRUE(eventually(*step));
 	for (int64_t i = 0; i < hog; i++) {
 		new_frames(1, MAP_PRIVATE | MAP_POPULATE);

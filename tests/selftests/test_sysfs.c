@@ -63,7 +63,7 @@ static void find_entry(const char *path, mode_t mode, size_t section)
 	files_seen++;
 }
 
-FRESH_TEST(the_manual_has_exactly_one_entry_visit_files)
+FRESH_TEST(the_manual_has_exactly_one_entry_for_each_file)
 {
 	char path[PATH_MAX];
 	int entries = 0;
