@@ -5,6 +5,7 @@
 
 PROGRAMS=$BUILD/tests/preload
 LIBRARIES=$(realpath "$BUILD/lib")
+# shellcheck disable=SC2034 # the tests use it
 SHIM=$LIBRARIES/libvmem-preload.so
 export VMEM_SIM_MEMORY=32M VMEM_HOST_LIMIT=128M
 # The shim comes before a sanitizer's library, which does no harm: it replaces none of its functions.
@@ -14,7 +15,7 @@ export ASAN_OPTIONS=verify_asan_link_order=0${ASAN_OPTIONS:+:$ASAN_OPTIONS}
 play() {
 	local client=client
 
-	[ "${route:-}" = linked ] && client=client-linked
+	[ "${route:-}" = linked ] && client='client-linked'
 	expect "${exits:-0}" timeout 120 "$VMEM" run --sim "${@:2}" -- "$PROGRAMS/$client" "${route:-resolver2}" "$1"
 }
 
