@@ -214,7 +214,7 @@ static CUresult serve(struct request *request, CUdeviceptr *address)
 			pool = shim_pool_find(request->pool);
 			request->device = pool ? pool->device : NULL;
 		}
-		paged = shim_device_pages(request->device, request->size);
+		paged = request->device && shim_device_pages(request->device, request->size);
 		if (paged)
 			err = allocate(request, pool, address);
 		last |= vm_list_empty(&retired);

@@ -173,7 +173,7 @@ bool shim_device_pages(struct shim_device *device, uint64_t size)
 {
 	size_t total = 0;
 
-	if (!device || device->passed)
+	if (device->passed)
 		return false;
 	if (!device->total) {
 		device->ordinal = (int)(device - shim.devices);

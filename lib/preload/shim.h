@@ -59,10 +59,12 @@ struct shim_state {
 
 extern struct shim_state shim;
 
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define shim_for_each_device(device)                                  \
 	for (struct shim_device *device = shim.devices;               \
 	     (device) < shim.devices + shim.device_count; (device)++) \
 		if ((device)->vm)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline void shim_lock(void)
 {
@@ -90,7 +92,7 @@ CUresult shim_result(int err);
 struct shim_device *shim_current_device(void);
 
 /*
- * Whether @size bytes on @device, which may be NULL, are to be paged; if so its pager is open.
+ * Whether @size bytes on @device are to be paged; if so its pager is open.
  * Inside the gate, with the lock.
  */
 bool shim_device_pages(struct shim_device *device, uint64_t size);

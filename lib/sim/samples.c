@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "sim/lock.h"
 
 #define SPIN_US 200
 
@@ -30,6 +31,29 @@ static uint64_t *reach(struct run *run, uint64_t address, bool writing, struct s
 
 enum action { SUM, FILL, ADD };
 
+#if SIM_TSAN
+/* NOLINTBEGIN(bugprone-reserved-identifier) */
+void __tsan_read_range(void *start, long size);
+void __tsan_write_range(void *start, long size);
+/* NOLINTEND(bugprone-reserved-identifier) */
+#endif
+
+/* ThreadSanitizer is told of the whole range at once, which is many times quicker. */
+__attribute__((no_sanitize("thread"))) static uint64_t touch(uint64_t *words, uint64_t count,
+							     enum action action, uint64_t value)
+{
+	uint64_t sum = 0;
+
+#if SIM_TSAN
+	(action == SUM ? __tsan_read_range : __tsan_write_range)(words, count * sizeof(*words));
+#endif
+	for (uint64_t i = 0; action == SUM && i < count; i++)
+		sum += words[i];
+	for (uint64_t i = 0; action != SUM && i < count; i++)
+		words[i] = value + (action == FILL ? i : words[i]);
+	return sum;
+}
+
 /* FILL stores @value, @value + 1 and so on. Memory that changed its place meanwhile is a fault. */
 static uint64_t sweep(struct run *run, uint64_t address, uint64_t count, enum action action,
 		      uint64_t value)
@@ -43,10 +67,8 @@ static uint64_t sweep(struct run *run, uint64_t address, uint64_t count, enum ac
 		if (!words)
 			break;
 		some = vm_min(count, (window.end - address) / sizeof(*words));
-		for (uint64_t i = 0; action == SUM && i < some; i++)
-			sum += words[i];
-		for (uint64_t i = 0; action != SUM && i < some; i++)
-			words[i] = action == FILL ? value++ : words[i] + value;
+		sum += touch(words, some, action, value);
+		value += action == FILL ? some : 0;
 		if (action != FILL)
 			*(window.on_host ? &run->launch->read_host : &run->launch->read_device) +=
 				some * sizeof(*words);

@@ -54,6 +54,8 @@ static bool is_for_child(const siginfo_t *info, pid_t child)
 
 static int supervise(pid_t child, const sigset_t *all, int *status)
 {
+	bool stopping = false;
+
 	for (;;) {
 		siginfo_t info;
 		pid_t changed;
@@ -62,6 +64,7 @@ static int supervise(pid_t child, const sigset_t *all, int *status)
 			continue;
 		if (is_for_child(&info, child))
 			kill(child, info.si_signo);
+		stopping = info.si_signo == SIGTSTP || (stopping && info.si_signo != SIGCONT);
 		changed = waitpid(child, status, WNOHANG | WUNTRACED);
 		if (changed < 0)
 			return vm_fail(ECHILD, "cannot wait for the program: %m");
@@ -69,7 +72,7 @@ static int supervise(pid_t child, const sigset_t *all, int *status)
 			return 0;
 		/* So that a shell sees its job stop. One that was stopped alone is continued alone.
 		 */
-		if (changed && WSTOPSIG(*status) != SIGSTOP)
+		if (changed && (stopping || WSTOPSIG(*status) != SIGSTOP))
 			suffer(WSTOPSIG(*status));
 	}
 }
