@@ -98,15 +98,13 @@ static void judge_sample(struct vm_pattern *pattern, uint64_t clock)
 	pattern->erratic = 100 * pattern->sample.foreseen_bytes <
 			   (pattern->erratic ? REPEATING : ERRATIC) * pattern->sample.bytes;
 	if (!pattern->erratic)
-		pattern->repeated_at = clock;
+		pattern->learning_until = clock + 2 * pattern->window.length;
 	pattern->sample = (struct vm_sample){ 0 };
 }
 
 static enum vm_pattern_kind kind_of(const struct vm_pattern *pattern, uint64_t clock)
 {
-	/* A new sequence looks erratic until it has come round once. */
-	bool learning =
-		pattern->repeated_at && clock - pattern->repeated_at < 2 * pattern->window.length;
+	bool learning = clock < pattern->learning_until;
 
 	if (!pattern->aperiodic && pattern->cramped < CRAMPED)
 		return pattern->uneven ? VM_BURSTS : VM_SWEEP;

@@ -41,7 +41,7 @@ struct vm_pattern {
 		bool grown; /* by the latest lease */
 	} sample;
 	bool erratic;
-	uint64_t repeated_at;
+	uint64_t learning_until; /* a new sequence looks erratic until it has come round once */
 };
 
 /* A page has come round after @gap, in a lease that the history had @foreseen or not. */
