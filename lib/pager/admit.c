@@ -7,7 +7,8 @@
 #include "pager/mover.h"
 
 /* How long a lease stands back for a larger one or a fault. Bounded: they may be waiting for it. */
-#define COURTESY_NS 100000000
+#define COURTESY_NS 100000000ULL
+#define LONGEST_PAUSE_NS (32 * COURTESY_NS)
 #define FAULT_GRACE_NS 1000000 /* for the thread that faulted to repeat its access */
 
 /* A caller whose lease does not fit beside the others. */
@@ -16,6 +17,8 @@ struct entrant {
 	pthread_t thread;
 	uint64_t stuck_since; /* by vmem.unpinnings: it has tried since the last one, if equal */
 	struct vm_petition petition;
+	uint64_t turn_starts; /* in ns: when other leases next stand back for it */
+	uint64_t pause;       /* between its turns */
 };
 
 /* What a lease would add to the pager's sums, in bytes. */
@@ -25,6 +28,7 @@ struct needs {
 	uint64_t unpromised;
 	uint64_t unfetched;
 	uint64_t grounded;
+	uint64_t shares_ground; /* with other leases */
 };
 
 /* Each page is counted once, whatever the number of its addresses. */
@@ -41,7 +45,7 @@ static uint64_t ground_room(const struct vmem *vm)
 {
 	uint64_t taken = vm->tally[VM_GROUNDED] + 2 * vm->large_page;
 
-	return vm_pool_capacity(&vm->host) - vm_min(taken, vm_pool_capacity(&vm->host));
+	return vm->limits.host - vm_min(taken, vm->limits.host);
 }
 
 /* The device's bytes that a lease could have for pages that are not there yet. */
@@ -54,7 +58,7 @@ static uint64_t device_room(const struct vmem *vm, const struct vmem_lease *leas
 
 		taken += page->frame && !vm_page_held(page) ? page->size : 0;
 	}
-	return vm_pool_capacity(&vm->device) - vm_min(taken, vm_pool_capacity(&vm->device));
+	return vm_pool_allowance(&vm->device) - vm_min(taken, vm_pool_allowance(&vm->device));
 }
 
 static struct needs needs_of(struct vmem *vm, struct vmem_lease *lease)
@@ -70,8 +74,12 @@ static struct needs needs_of(struct vmem *vm, struct vmem_lease *lease)
 
 		claim->page = page;
 		claim->ground = false;
-		if (!first_sight(vm, page) || page->grounded)
+		if (!first_sight(vm, page))
 			continue;
+		if (page->grounded) {
+			needs.shares_ground += page->size;
+			continue;
+		}
 		if (!(page->tallied >> VM_PROMISED & 1))
 			needs.unpromised += page->size;
 		if (lease->anywhere && !held && !page->frame) {
@@ -148,6 +156,24 @@ static int check_deadlock(struct vmem *vm, const struct vmem_lease *lease)
 		       VM_SIZE(bytes), VM_SIZE(vm->limits.device));
 }
 
+/* For a lease that finds too little room on the device and in RAM together. */
+static int judge_too_wide(struct vmem *vm, const struct needs *needs)
+{
+	uint64_t others = vm->tally[VM_GROUNDED] - needs->shares_ground;
+	uint64_t bytes = needs->unkept + needs->grounded + needs->shares_ground;
+
+	if (vm->tally[VM_KEPT] + needs->unkept > vm->limits.device + others)
+		return vm_fail(
+			E2BIG,
+			"a lease of %s can never fit the device limit of %s and the host limit "
+			"of %s: raise VMEM_HOST_LIMIT",
+			VM_SIZE(bytes), VM_SIZE(vm->limits.device), VM_SIZE(vm->limits.host));
+	if (holds_a_lease(vm))
+		return vm_fail(EDEADLK, "a lease of %s does not fit beside those of this thread",
+			       VM_SIZE(bytes));
+	return 1;
+}
+
 /* 0 if the lease can be pinned now, 1 if it must wait, or why it never can. */
 static int judge(struct vmem *vm, const struct vmem_lease *lease, const struct needs *needs,
 		 struct vm_petition *petition)
@@ -159,7 +185,7 @@ static int judge(struct vmem *vm, const struct vmem_lease *lease, const struct n
 	petition->alone = vm->tally[VM_KEPT] + needs->unkept;
 	petition->total = vm->tally[VM_HELD] + needs->unheld;
 	if (petition->alone > vm->limits.device)
-		return vm_too_big(vm, needs->unkept);
+		return lease->anywhere ? judge_too_wide(vm, needs) : vm_too_big(vm, needs->unkept);
 	if (needs->unpromised > vm->capacity - vm->tally[VM_PROMISED])
 		return vm_fail(
 			ENOSPC,
@@ -187,20 +213,39 @@ static bool faults_wait_for(const struct vmem *vm, const struct vmem_lease *leas
 	return false;
 }
 
+/* When the turn of the entrant that has one ends, or 0. A turn that fails is not soon repeated. */
+static uint64_t end_of_turn(struct vmem *vm, uint64_t now)
+{
+	vm_list_for_each(link, &vm->entrants) {
+		struct entrant *entrant = container_of(link, struct entrant, link);
+
+		if (now >= entrant->turn_starts + COURTESY_NS) {
+			entrant->turn_starts = now + entrant->pause;
+			entrant->pause = vm_min(2 * entrant->pause, LONGEST_PAUSE_NS);
+		}
+		if (now >= entrant->turn_starts)
+			return entrant->turn_starts + COURTESY_NS;
+	}
+	return 0;
+}
+
 /* Lets those go first whom a stream of leases like this one would keep out for ever. */
 static void be_courteous(struct vmem *vm, struct vmem_lease *lease, bool *waited)
 {
 	bool faults = faults_wait_for(vm, lease);
-	uint64_t deadline, now;
+	uint64_t now, deadline;
 
-	if ((!faults && (vm_list_empty(&vm->entrants) || !needs_of(vm, lease).unheld)) ||
-	    holds_a_lease(vm))
+	if ((!faults && vm_list_empty(&vm->entrants)) || holds_a_lease(vm))
 		return;
-	*waited = true;
 	deadline = vm_now_ns() + COURTESY_NS;
-	while ((faults ? faults_wait_for(vm, lease) : !vm_list_empty(&vm->entrants)) &&
-	       (now = vm_now_ns()) < deadline)
-		vm_cond_wait_ns(&vm->changed, &vm->lock, deadline - now);
+	while ((now = vm_now_ns()) < deadline) {
+		uint64_t until = faults_wait_for(vm, lease) ? deadline : end_of_turn(vm, now);
+
+		if (!until || (!faults && !needs_of(vm, lease).unheld))
+			break;
+		*waited = true;
+		vm_cond_wait_ns(&vm->changed, &vm->lock, until - now);
+	}
 	deadline = vm_now_ns() + FAULT_GRACE_NS;
 	while (faults && (now = vm_now_ns()) < deadline)
 		vm_cond_wait_ns(&vm->changed, &vm->lock, deadline - now);
@@ -258,6 +303,8 @@ static int await_verdict(struct vmem *vm, struct vmem_lease *lease, struct needs
 		} else if (verdict != 1) {
 			break;
 		} else if (!vm_list_linked(&self.link)) {
+			self.turn_starts = vm_now_ns();
+			self.pause = 4 * COURTESY_NS;
 			vm_list_push_back(&vm->entrants, &self.link);
 			*waited = true;
 		} else {

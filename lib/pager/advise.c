@@ -168,6 +168,9 @@ static int discard(struct vmem *vm, struct vm_range range, const void *addr, siz
 
 	vm_range_narrow(vm, &range, addr, size);
 	err = vm_range_claim_idle(vm, &range);
+	for (size_t i = range.first; i < range.end && !err; i++)
+		if (range.region->mappings[i] && range.region->mappings[i]->standing)
+			err = vm_fail(EBUSY, "a standing page must be withdrawn, not discarded");
 	return err ? err : vm_range_discard(vm, &range);
 }
 

@@ -80,7 +80,7 @@ static int gather_span(struct vmem *vm, struct vmem_lease *lease, const struct v
 		if (err)
 			break;
 		page = mapping->page;
-		if (partial && !mapping->standing)
+		if (partial && (!mapping->standing || page->keepers))
 			continue;
 		if (page->seen_by != vm->gatherings)
 			gathering->bytes += page->size;
@@ -105,7 +105,7 @@ int vm_claims_gather(struct vmem *vm, const struct vmem_span *spans, size_t coun
 	if (how == VM_GATHER_ANYWHERE)
 		gathering.most_bytes += vm->limits.host;
 	else if (how == VM_GATHER_WHAT_FITS)
-		gathering.most_bytes = vm_pool_capacity(&vm->device);
+		gathering.most_bytes = vm_unkept_capacity(vm);
 	for (size_t i = 0; i < count; i++) {
 		struct vm_range range;
 

@@ -111,12 +111,9 @@ static int make_writable(struct vmem *vm, struct vm_page *page)
 
 	if (step != VM_DONE)
 		return step;
-	/* A kept page keeps its frame, which its next lease fills again. */
-	page->content = VM_STALE;
-	if (!page->keepers) {
-		vm_level_dismiss(&vm->device_level, &page->on_device);
-		vm_page_drop_frame(vm, page);
-	}
+	/* Even a kept page leaves the device, until its next lease. */
+	vm_level_dismiss(&vm->device_level, &page->on_device);
+	vm_page_drop_frame(vm, page);
 	vm_page_drop_slots(vm, page);
 	return VM_DONE;
 }

@@ -132,7 +132,8 @@ int vm_host_take(struct vmem *vm, uint32_t size, enum vm_urgency urgency, struct
 
 int vm_host_shed(struct vmem *vm, uint64_t size)
 {
-	int step = evict_to_disk(vm, size, VM_DEMANDED, false);
+	bool running = vm->tally[VM_STANDING] && !vm->standing.suspending;
+	int step = running ? VM_FULL : evict_to_disk(vm, size, VM_DEMANDED, false);
 
 	if (step == VM_FULL)
 		step = drop_host_double(vm);
@@ -169,8 +170,7 @@ static int unplace(struct vmem *vm)
 	vm_list_for_each(link, &vm->demands) {
 		struct vm_page *page = container_of(link, struct vm_mapping, queue)->page;
 
-		if (page->frame && page->content == VM_STALE && !page->keepers &&
-		    page != vm->mover.serving) {
+		if (page->frame && page->content == VM_STALE && page != vm->mover.serving) {
 			vm_page_drop_frame(vm, page);
 			return VM_MOVED;
 		}

@@ -55,10 +55,7 @@ static void teach_policy(struct vmem *vm, const struct vmem_lease *lease)
 		claim->page->seen_by = vm->gatherings;
 	}
 	vm_history_end(vm->history);
-	now = (struct vm_moment){ vm->clock, vm->history->progress,
-				  vm_pool_capacity(&vm->device) -
-					  vm_min(vm->tally[VM_KEPT],
-						 vm_pool_capacity(&vm->device)) };
+	now = (struct vm_moment){ vm->clock, vm->history->progress, vm_unkept_capacity(vm) };
 	vm_level_begin(&vm->device_level, &now);
 	now.capacity = vm_pool_capacity(&vm->host);
 	vm_level_begin(&vm->host_level, &now);

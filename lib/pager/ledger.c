@@ -74,7 +74,13 @@ static int explain(const struct vmem *vm, const struct vm_pool *pool, uint64_t t
 
 void vm_ledger_withdraw(struct vmem *vm, struct vm_petition *petition)
 {
-	vm->device.account.insisting -= petition->insisting;
+	struct vm_account *account = &vm->device.account;
+	struct vmem_ioc_charge nothing = { .account = account->id };
+
+	account->insisting -= petition->insisting;
+	/* Or others would go on shrinking for a lease that has been served, or has failed. */
+	if (petition->insisting && !account->insisting && account->waiting)
+		vm_node_charge(&vm->ledger.node, &nothing);
 	petition->insisting = false;
 }
 

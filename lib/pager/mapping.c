@@ -2,6 +2,8 @@
 /* What is behind an address. */
 #include "pager/mover.h"
 
+#define STALE_LOOKS 64
+
 static void forget_work(struct vmem *vm, struct vm_mapping *mapping)
 {
 	vm_fence_set_clear(&vm->fences, &mapping->work);
@@ -120,12 +122,18 @@ int vm_map(struct vmem *vm, struct vm_mapping *mapping)
 
 int vm_unmap_stale(struct vmem *vm)
 {
+	struct vm_list *link = vm->stale.next;
 	int step = VM_DONE;
 
-	vm_list_for_each(link, &vm->stale) {
+	for (int looks = 0; link != &vm->stale && looks < STALE_LOOKS; looks++, link = link->next) {
 		step = vm_unmap(vm, container_of(link, struct vm_mapping, as_stale));
 		if (step != VM_WAIT)
-			break;
+			return step;
+	}
+	/* The next look starts where this one stopped. */
+	if (link != &vm->stale) {
+		vm_list_remove(&vm->stale);
+		vm_list_push_back(link, &vm->stale);
 	}
 	return step;
 }

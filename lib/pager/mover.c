@@ -12,6 +12,7 @@
 #define TIMER_SLACK_NS 2000
 #define REAP_DELAY_NS 5000000
 #define CAUTION_NS 100000000
+#define DEMAND_LOOKS 32
 
 void vm_mover_wake(struct vmem *vm)
 {
@@ -55,24 +56,50 @@ static void flush(struct vmem *vm)
 	vm_lane_flush(vm, &vm->in);
 }
 
+/* Whether the page can be loaded with no room made in any tier. */
+static bool within_reach(const struct vmem *vm, const struct vm_page *page)
+{
+	return !page->grounded && (page->host || !vm_page_evicted(page)) &&
+	       (page->frame || vm_pool_room(&vm->device) >= page->size);
+}
+
+/* Demands are served in order, but one may pass those that wait, if it takes nothing from them. */
+static int serve_demand(struct vmem *vm)
+{
+	bool room_is_awaited = false;
+	int looks = DEMAND_LOOKS;
+
+	vm_list_for_each(link, &vm->demands) {
+		struct vm_mapping *mapping = container_of(link, struct vm_mapping, queue);
+		int step = VM_WAIT;
+
+		if (!room_is_awaited || within_reach(vm, mapping->page))
+			step = vm_load(vm, mapping, VM_DEMANDED);
+		if (step < 0)
+			vm_page_fail(vm, mapping->page, step);
+		if (step == VM_DONE)
+			vm_mapping_unqueue(vm, mapping);
+		if (step != VM_WAIT)
+			return VM_MOVED;
+		room_is_awaited |= mapping->page->content == VM_STALE;
+		if (!--looks)
+			break;
+	}
+	return VM_DONE;
+}
+
 static int demand_step(struct vmem *vm)
 {
-	struct vm_mapping *mapping;
-	int step;
+	bool served = vm->mover.served;
 
-	if (vm_list_empty(&vm->demands))
-		return VM_DONE;
-	mapping = container_of(vm->demands.next, struct vm_mapping, queue);
-	step = vm_load(vm, mapping, VM_DEMANDED);
-	if (step < 0)
-		vm_page_fail(vm, mapping->page, step);
-	if (step == VM_DONE)
-		vm_mapping_unqueue(vm, mapping);
-	if (step == VM_DONE && vm_list_empty(&vm->demands)) {
-		flush(vm);
-		pthread_cond_broadcast(&vm->changed);
-	}
-	return step == VM_WAIT ? VM_WAIT : VM_MOVED;
+	vm->mover.served = serve_demand(vm) == VM_MOVED;
+	if (!served || vm->mover.served)
+		return vm->mover.served ? VM_MOVED : VM_DONE;
+	/* Nothing more can be done for now, and what has been done may be all that a caller needs.
+	 */
+	flush(vm);
+	pthread_cond_broadcast(&vm->changed);
+	return VM_MOVED;
 }
 
 static int grow_step(struct vmem *vm)

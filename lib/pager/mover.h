@@ -59,8 +59,12 @@ void vm_pool_close(struct vmem *vm, struct vm_pool *pool);
 /* What the pool may have now, as others have asked it to shrink, and as its own leases need. */
 uint64_t vm_pool_goal(const struct vm_pool *pool);
 
-/* What the policy should count on. */
+/* The same, or less while the driver or the module is known to give no more. */
+uint64_t vm_pool_allowance(const struct vm_pool *pool);
+
+/* What the policy should count on; the same for the device's pages that are not kept. */
 uint64_t vm_pool_capacity(const struct vm_pool *pool);
+uint64_t vm_unkept_capacity(const struct vmem *vm);
 
 /* Bytes that can be had with no eviction and no draining. */
 uint64_t vm_pool_room(const struct vm_pool *pool);
@@ -217,5 +221,8 @@ enum vm_order_kind {
 int vm_order(struct vmem *vm, enum vm_order_kind kind, const struct vm_range *range);
 
 int vm_orders_step(struct vmem *vm);
+
+/* From any thread: fails the orders that would make this standing address reachable. */
+void vm_orders_fail(struct vmem *vm, const struct vm_mapping *mapping, int err);
 
 #endif

@@ -129,20 +129,44 @@ static int order_step(struct vmem *vm, struct order *order)
 	return VM_DONE;
 }
 
+static void end_order(struct vmem *vm, struct order *order)
+{
+	if (order->kind == VM_ORDER_FREEZE) {
+		vm->standing.reaching = false;
+		vm->standing.may_spill = false;
+	}
+	vm_list_remove(&order->link);
+	pthread_cond_broadcast(&vm->changed);
+}
+
+void vm_orders_fail(struct vmem *vm, const struct vm_mapping *mapping, int err)
+{
+	size_t index = vm_region_index(vm, mapping->region, mapping->address);
+
+	vm_list_for_each(link, &vm->orders) {
+		struct order *order = container_of(link, struct order, link);
+		const struct vm_range *left = &order->left;
+		bool named = left->region == mapping->region && index >= left->first &&
+			     index < left->end;
+
+		if (order->kind == VM_ORDER_FREEZE || (order->kind == VM_ORDER_REACH && named))
+			vm_error_save(&order->failure, err);
+	}
+}
+
 int vm_orders_step(struct vmem *vm)
 {
 	vm_list_for_each(link, &vm->orders) {
 		struct order *order = container_of(link, struct order, link);
-		int step = vm->broken.code ? vm_error_raise(&vm->broken) : order_step(vm, order);
+		const struct vm_error *failure = vm->broken.code ? &vm->broken : &order->failure;
+		int step = failure->code ? vm_error_raise(failure) : order_step(vm, order);
 
 		if (step == VM_WAIT)
 			continue;
 		if (step < 0)
 			vm_error_save(&order->failure, step);
-		if (step != VM_MOVED) {
-			vm_list_remove(link);
-			pthread_cond_broadcast(&vm->changed);
-		}
+		if (step != VM_MOVED)
+			end_order(vm, order);
 		return VM_MOVED;
 	}
 	return VM_DONE;

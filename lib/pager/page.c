@@ -11,9 +11,9 @@ unsigned int vm_page_tallies(const struct vm_page *page)
 
 	return page->written << VM_WRITTEN | (page->written || held || standing) << VM_PROMISED |
 	       on_device << VM_HELD | (held && page->grounded) << VM_GROUNDED |
-	       !!page->keepers << VM_KEPT | (on_device && !page->frame) << VM_UNPLACED |
-	       evicted << VM_EVICTED | (evicted && !page->host) << VM_ON_DISK_ONLY |
-	       standing << VM_STANDING |
+	       !!page->keepers << VM_KEPT |
+	       (on_device && page->pins && !page->frame) << VM_UNPLACED | evicted << VM_EVICTED |
+	       (evicted && !page->host) << VM_ON_DISK_ONLY | standing << VM_STANDING |
 	       (standing && evicted && page->on_device.fixed) << VM_MISPLACED;
 }
 
@@ -266,22 +266,35 @@ void vm_mapping_demand(struct vmem *vm, struct vm_mapping *mapping)
 	vm_list_push_back(&vm->demands, &mapping->queue);
 }
 
-void vm_page_fail(struct vmem *vm, struct vm_page *page, int err)
+static void fail_leases(struct vmem *vm, struct vm_page *page, int err, bool only_fetchers)
 {
-	vm_list_for_each(link, &page->mappings) {
-		struct vm_mapping *mapping = container_of(link, struct vm_mapping, in_page);
-
-		vm_mapping_unqueue(vm, mapping);
-		vm_cpu_refuse(vm, mapping);
-	}
+	vm_list_for_each(link, &page->mappings)
+		vm_mapping_unqueue(vm, container_of(link, struct vm_mapping, in_page));
 	vm_list_for_each(link, &vm->loading) {
 		struct vmem_lease *lease = container_of(link, struct vmem_lease, as_loading);
 
 		for (size_t i = 0; i < lease->count && !lease->failure->code; i++)
-			if (lease->claims[i].page == page)
+			if (lease->claims[i].page == page &&
+			    (lease->claims[i].fetch || !only_fetchers))
 				vm_error_save(lease->failure, err);
 	}
-	if (page->standers)
-		vm_error_save(&vm->standing.failure, err);
 	pthread_cond_broadcast(&vm->changed);
+}
+
+void vm_page_fail(struct vmem *vm, struct vm_page *page, int err)
+{
+	fail_leases(vm, page, err, false);
+}
+
+void vm_page_unreadable(struct vmem *vm, struct vm_page *page, int err)
+{
+	page->parked = true;
+	fail_leases(vm, page, err, true);
+	vm_list_for_each(link, &page->mappings) {
+		struct vm_mapping *mapping = container_of(link, struct vm_mapping, in_page);
+
+		vm_cpu_refuse(vm, mapping);
+		if (mapping->standing)
+			vm_orders_fail(vm, mapping, err);
+	}
 }

@@ -56,7 +56,7 @@ enum vm_tally {
 	VM_HELD,     /* on the device, by a pin or by advice */
 	VM_GROUNDED, /* held in RAM */
 	VM_KEPT,
-	VM_UNPLACED, /* held on the device, with no frame yet */
+	VM_UNPLACED, /* pinned on the device, with no frame yet */
 	VM_EVICTED,
 	VM_ON_DISK_ONLY,
 	VM_STANDING,
@@ -241,8 +241,9 @@ void vm_mapping_set_standing(struct vmem *vm, struct vm_mapping *mapping, bool s
 void vm_mapping_demand(struct vmem *vm, struct vm_mapping *mapping);
 void vm_mapping_unqueue(struct vmem *vm, struct vm_mapping *mapping);
 
-/* Hands this thread's failure to everyone who waits for the page. */
+/* Hand this thread's failure to the leases that wait for the page; to all who need its bytes. */
 void vm_page_fail(struct vmem *vm, struct vm_page *page, int err);
+void vm_page_unreadable(struct vmem *vm, struct vm_page *page, int err);
 
 /* region.c */
 

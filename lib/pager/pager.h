@@ -180,9 +180,11 @@ struct vmem {
 		struct vm_list unreached; /* addresses that the next freeze must see to */
 		struct vm_list misplaced; /* pages, the one used longest ago first */
 		uint64_t capacity;
-		uint64_t next_probe;     /* in ns: when to try for more of the device again */
-		struct vm_error failure; /* of a read that a freeze waits for */
+		uint64_t next_probe; /* in ns: when to try for more of the device again */
+
 		atomic_bool overflowing;
+		bool in_stand; /* one call at a time, since a failed one takes back pages that
+				  others may share */
 		bool probing;
 		bool frozen;
 		bool suspending;
@@ -208,6 +210,7 @@ struct vmem {
 		bool running;
 		bool stopping;
 		bool woken;
+		bool served;                   /* a demand, since callers were last told */
 		bool polling;                  /* it waits for the GPU, which wakes nobody */
 		const struct vm_page *serving; /* whose host frame it must not take */
 		struct vm_frame *in_hand;      /* a host frame that it is copying into */

@@ -39,6 +39,9 @@ uint64_t vm_pool_goal(const struct vm_pool *pool)
 	const struct vmem *vm = pool->vm;
 	uint64_t least = vm->tally[pool == &vm->device ? VM_HELD : VM_GROUNDED];
 
+	/* Standing pages that are off the device are in RAM, unless the program is suspended. */
+	if (pool == &vm->host && vm->tally[VM_STANDING] && !vm->standing.suspending)
+		least += vm->tally[VM_EVICTED];
 	/* No page can move without a frame in RAM for it, and one for the page that makes way. */
 	if (pool == &vm->host && vm_callers_wait(vm))
 		least += 2 * vm->large_page;
@@ -50,7 +53,14 @@ uint64_t vm_pool_capacity(const struct vm_pool *pool)
 	return vm_min(vm_pool_goal(pool), vm_max(pool->expected, pool->used));
 }
 
-static uint64_t allowance(const struct vm_pool *pool)
+uint64_t vm_unkept_capacity(const struct vmem *vm)
+{
+	uint64_t capacity = vm_pool_capacity(&vm->device);
+
+	return capacity - vm_min(capacity, vm->tally[VM_KEPT]);
+}
+
+uint64_t vm_pool_allowance(const struct vm_pool *pool)
 {
 	uint64_t most = vm_pool_goal(pool);
 
@@ -61,14 +71,14 @@ static uint64_t allowance(const struct vm_pool *pool)
 
 static uint64_t unused(const struct vm_pool *pool)
 {
-	return allowance(pool) - vm_min(allowance(pool), pool->used);
+	return vm_pool_allowance(pool) - vm_min(vm_pool_allowance(pool), pool->used);
 }
 
 uint64_t vm_pool_room(const struct vm_pool *pool)
 {
 	uint64_t taken = pool->used - pool->free_bytes[0] - pool->free_bytes[1];
 
-	return allowance(pool) - vm_min(allowance(pool), taken);
+	return vm_pool_allowance(pool) - vm_min(vm_pool_allowance(pool), taken);
 }
 
 static uint64_t *count_of(const struct vm_frame *frame)

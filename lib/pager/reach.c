@@ -54,8 +54,6 @@ int vm_freeze_step(struct vmem *vm)
 	struct vm_standing *standing = &vm->standing;
 	int step;
 
-	if (standing->failure.code)
-		return vm_error_raise(&standing->failure);
 	if (!standing->reaching) {
 		step = vm_pool_shrink(vm, &vm->device);
 		if (step != VM_DONE && step != VM_FULL)

@@ -88,9 +88,7 @@ static int stand(struct vmem *vm, const struct vm_range *range)
 		vm_mapping_set_standing(vm, mapping, true);
 		work |= vm_list_linked(&mapping->as_unreached);
 	}
-	/* Another thread may have begun the same pages, and their frames' last work may be running.
-	 */
-	if (!err && (work || !vm_list_empty(&vm->orders))) {
+	if (!err && work) {
 		struct vm_error failure;
 
 		err = vm_order(vm, VM_ORDER_REACH, range);
@@ -116,7 +114,12 @@ int vm_stand(struct vmem *vm, void *addr, size_t size)
 		err = too_much(vm, size);
 	if (!err) {
 		range.region->users++;
+		while (vm->standing.in_stand)
+			pthread_cond_wait(&vm->changed, &vm->lock);
+		vm->standing.in_stand = true;
 		err = stand(vm, &range);
+		vm->standing.in_stand = false;
+		pthread_cond_broadcast(&vm->changed);
 		range.region->users--;
 	}
 	vm_leave(vm);
@@ -197,7 +200,8 @@ static void retract_promise(struct vmem *vm, const struct vm_page *page)
 static void note_page(struct vmem *vm, struct vm_page *page, struct vm_use *use)
 {
 	if (!vm_page_evicted(page)) {
-		vm_level_use(&vm->device_level, &page->on_device);
+		if (!page->keepers)
+			vm_level_use(&vm->device_level, &page->on_device);
 		return;
 	}
 	use->host_bytes += page->size;
@@ -272,8 +276,7 @@ int vm_note_use(struct vmem *vm, const struct vmem_span *spans, size_t count, st
 	vm_level_abolish_ring(&vm->device_level);
 	err = walk_spans(vm, spans, count, NULL);
 	if (!err) {
-		struct vm_moment now = { .clock = vm->clock,
-					 .capacity = vm_pool_capacity(&vm->device) };
+		struct vm_moment now = { .clock = vm->clock, .capacity = vm_unkept_capacity(vm) };
 
 		vm_level_begin(&vm->device_level, &now);
 		walk_spans(vm, spans, count, use);
@@ -306,10 +309,9 @@ int vm_freeze(struct vmem *vm)
 	if (standing->suspending)
 		vm->device.expected = VM_NO_TARGET;
 	standing->suspending = false;
-	standing->failure.code = 0;
+
 	err = standing->frozen ? 0 : vm_order(vm, VM_ORDER_FREEZE, NULL);
-	standing->reaching = false;
-	standing->may_spill = false;
+
 	vm_leave(vm);
 	return err;
 }
@@ -355,7 +357,7 @@ static void claim_page(struct vmem *vm, struct vmem_lease *lease, const struct v
 /* The misplaced pages, and then any others for which the device has room anyway. */
 static void claim_misplaced(struct vmem *vm, struct vmem_lease *lease)
 {
-	uint64_t most = vm_pool_capacity(&vm->device), room = spare_room(vm), bytes = 0;
+	uint64_t most = vm_unkept_capacity(vm), room = spare_room(vm), bytes = 0;
 	struct vm_entry *entry = NULL;
 
 	vm_list_for_each(link, &vm->standing.misplaced) {

@@ -90,11 +90,8 @@ static void finish(struct vmem *vm, struct vm_transfer *transfer)
 		page->transfer = NULL;
 		vm_page_settle(vm, page);
 	}
-	if (page && failed && !transfer->write) {
-		/* Only a lease tries it again. */
-		page->parked = true;
-		vm_page_fail(vm, page, vm_error_raise(&transfer->failure));
-	}
+	if (page && failed && !transfer->write)
+		vm_page_unreadable(vm, page, vm_error_raise(&transfer->failure));
 	free(transfer);
 	vm_mover_wake(vm);
 }

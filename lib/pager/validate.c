@@ -49,7 +49,7 @@ static int check_copies(const struct vm_page *page, struct census *census)
 	REQUIRE(!page->written || page->content == VM_VALID || host || page->slots);
 	REQUIRE(page->written || (!host && !page->slots && !page->transfer));
 	REQUIRE(frame || page->content == VM_STALE);
-	REQUIRE(!page->keepers || frame);
+
 	REQUIRE(!page->transfer || !host != !page->slots);
 	REQUIRE(!page->exposed || host);
 	REQUIRE((!page->in_place && page->exposed != VM_CPU_WRITE) ||

@@ -14,6 +14,8 @@
 #include "tier/spill_slots.h"
 
 #define LEAST (2 * VMEM_PAGE_SIZE)
+/* A limit up to here may pass its file system's size, so that one setting suits many machines. */
+#define PLAUSIBLE_DISK (16 * TIB)
 
 /* What the user said about one limit. */
 struct wish {
@@ -143,7 +145,9 @@ static int resolve_disk(const struct vmem_config *config, const struct vm_machin
 	if (err)
 		return chosen && !is_given(&wish) ? 0 : err;
 	if (is_given(&wish))
-		err = grant(&wish, dir.total, VM_SPILL_MAX, "a spill file holds", &limits->disk);
+		err = grant(&wish, dir.total,
+			    vm_min(vm_max(dir.total, PLAUSIBLE_DISK), VM_SPILL_MAX),
+			    "the spill directory could hold", &limits->disk);
 	else
 		err = default_disk(&dir, chosen, machine, &limits->disk);
 	if (limits->disk)

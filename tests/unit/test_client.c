@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* What the pager offers the layers above it: shared pages, deadlines, leases in RAM, reclaimers. */
+#include <pthread.h>
+#include <stdatomic.h>
+
 #include "pager/client.h"
 #include "support/pager.h"
 
@@ -187,6 +190,93 @@ static void a_lease_larger_than_the_device_uses_ram(void **state)
 	assert_fails(vm_acquire_anywhere(vm, &span, 1, s1->handle, &lease), E2BIG, "never fit");
 }
 
+struct errand {
+	pthread_t thread;
+	struct vmem_span span;
+	struct stream *stream;
+	atomic_bool done;
+	int result;
+};
+
+static void *run_errand(void *arg)
+{
+	struct errand *errand = arg;
+	struct vmem_lease *lease;
+
+	errand->result = vm_acquire_anywhere(vm, &errand->span, 1, errand->stream->handle, &lease);
+	if (!errand->result)
+		errand->result = vmem_release(lease);
+	errand->done = true;
+	return NULL;
+}
+
+/* Returns once another thread's lease has had time to block. */
+static void start_errand(struct errand *errand, char *addr, size_t pages, struct stream *stream)
+{
+	*errand = (struct errand){ .span = { addr, pages * PAGE, VMEM_READ, 0 }, .stream = stream };
+	assert_int_equal(pthread_create(&errand->thread, NULL, run_errand, errand), 0);
+	nanosleep(&(struct timespec){ .tv_nsec = 50000000 }, NULL);
+}
+
+static void finish_errand(struct errand *errand)
+{
+	assert_eventually(errand->done);
+	pthread_join(errand->thread, NULL);
+	assert_int_equal(errand->result, 0);
+}
+
+static void a_lease_passes_one_that_waits_for_a_kernel(void **state)
+{
+	struct errand slow, quick;
+	struct vmem_lease *lease;
+	char *region;
+
+	open_pager(8, 8, 0);
+	region = reserve_pages(4);
+	write_pages(region, 3, 1);
+	lease = lease_pages(region, 1, VMEM_READ, s2);
+	queue_gate(s2);
+	assert_ok(vmem_release(lease));
+	assert_ok(vm_share(vm, region, region + PAGE, PAGE));
+	assert_ok(vm_share(vm, region + 3 * PAGE, region + 2 * PAGE, PAGE));
+	start_errand(&slow, region, 1, s1);
+	start_errand(&quick, region + 3 * PAGE, 1, s3);
+	finish_errand(&quick);
+	assert_false(slow.done);
+	open_gate();
+	finish_errand(&slow);
+}
+
+static void leases_take_turns_in_ram(void **state)
+{
+	struct vmem_span span = { .size = 8 * PAGE, .access = VMEM_READ };
+	struct vmem_lease *lease;
+	struct errand second;
+
+	open_pager(4, 8, 16);
+	span.addr = reserve_pages(16);
+	assert_ok(vm_acquire_anywhere(vm, &span, 1, s1->handle, &lease));
+	start_errand(&second, (char *)span.addr + 8 * PAGE, 8, s2);
+	assert_false(second.done);
+	assert_ok(vmem_release(lease));
+	finish_errand(&second);
+}
+
+static void a_passing_shortage_of_ram_is_forgotten(void **state)
+{
+	struct errand wide;
+	char *region;
+
+	skip_unless_sim();
+	open_pager(4, 12, 16);
+	region = reserve_pages(8);
+	write_pages(region, 1, 1);
+	(sim->fail)("cuMemCreate", 1, 1, CUDA_ERROR_OUT_OF_MEMORY);
+	assert_fails(advise_pages(region, 1, VMEM_ADVISE_HOST), ENOMEM, "pinned RAM");
+	start_errand(&wide, region, 8, s1);
+	finish_errand(&wide);
+}
+
 static void the_nearer_deadline_is_served_first(void **state)
 {
 	struct vmem_lease *lease;
@@ -248,6 +338,9 @@ int main(void)
 		pager_test(only_like_pages_can_be_shared),
 		pager_test_both_modes(random_sharing_agrees_with_a_model),
 		pager_test_both_modes(a_lease_larger_than_the_device_uses_ram),
+		pager_test(a_lease_passes_one_that_waits_for_a_kernel),
+		pager_test(leases_take_turns_in_ram),
+		pager_test(a_passing_shortage_of_ram_is_forgotten),
 		pager_test(the_nearer_deadline_is_served_first),
 		pager_test(a_cache_makes_way_when_the_tiers_are_full),
 	};

@@ -170,7 +170,7 @@ static void absurd_values_are_refused_by_name(void **state)
 		{ "VMEM_HOST_LIMIT", "512", "512 B is too small" },
 		{ "VMEM_HOST_LIMIT", "-1", "not a size" },
 		{ "VMEM_DISK_LIMIT", "3M", "too small" },
-		{ "VMEM_DISK_LIMIT", "2P", "1 PiB" },
+		{ "VMEM_DISK_LIMIT", "2P", "could hold" },
 		{ "VMEM_DISK_LIMIT", "18446744073709551616", "too large" },
 		{ "VMEM_IO_ENGINE", "aio", "auto|io_uring|threads" },
 	};

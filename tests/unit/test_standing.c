@@ -169,6 +169,26 @@ static void bringing_more_than_fits_brings_the_first(void **state)
 	check(0, 18);
 }
 
+static void bringing_leaves_room_for_what_is_kept(void **state)
+{
+	struct vmem_span span = pages(DEVICE, DEVICE);
+
+	stand_and_fill(0, 2 * DEVICE);
+	assert_ok(vmem_advise(vm, region, PAGE, VMEM_ADVISE_KEEP));
+	vm_thaw(vm);
+	assert_ok(vm_bring(vm, &span, 1));
+	assert_ok(vm_freeze(vm));
+	assert_int_equal(on_device(DEVICE, DEVICE), DEVICE - 1);
+}
+
+static void a_damaged_page_cannot_stand(void **state)
+{
+	write_pages(region, 1, 1);
+	assert_ok(advise_pages(region, 1, VMEM_ADVISE_DISK));
+	damage_file(find_spill_fd(test_directory()), 0);
+	assert_fails(vm_stand(vm, region, PAGE), EIO, "checksum");
+}
+
 static void freed_room_is_taken_up(void **state)
 {
 	stand_and_fill(0, 12);
@@ -279,6 +299,8 @@ int main(void)
 		FROZEN_TEST(a_page_that_went_cold_before_its_move_makes_way),
 		FROZEN_TEST(writes_survive_moves_in_both_directions),
 		FROZEN_TEST(bringing_more_than_fits_brings_the_first),
+		FROZEN_TEST(bringing_leaves_room_for_what_is_kept),
+		FROZEN_TEST(a_damaged_page_cannot_stand),
 		FROZEN_TEST(freed_room_is_taken_up),
 		FROZEN_TEST(a_suspension_empties_the_device_through_to_the_disk),
 		FROZEN_TEST(a_loan_moves_pages_only_when_thawed),
