@@ -133,7 +133,7 @@ def test_a_paged_tensor_acts_as_a_tensor(pager: vmem.Pager) -> None:
     assert paged[:0].sum() == 0
     with paged[1].lease() as row:
         row.fill_(4)
-    assert paged[1, 2].item() == 4
+    assert f"{paged[1, 2]:.1f}" == "4.0"
     misuses: list[Any] = [paged.data_ptr, paged.t_, lambda: paged.resize_(99)]
     for misuse in [*misuses, lambda: setattr(paged, "data", plain)]:
         with pytest.raises(RuntimeError, match="paged tensor"):
@@ -174,3 +174,18 @@ def test_what_cannot_be_offloaded_is_named_and_left_alone(open_pager: Opener) ->
     assert pager.stats().leases == 0
     with pytest.raises(RuntimeError, match=r"before vmem\.offload"):
         vmem.offload(nn.Linear(2, 2)).half()
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_layers_that_are_no_transformer(pager: vmem.Pager, mode: Any) -> None:
+    plain = nn.Sequential(
+        nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.PReLU(), nn.Flatten(2), nn.Conv1d(8, 2, 3)
+    )
+    models = vmem.offload(copy.deepcopy(plain)), plain.to(pager.torch_device)
+    x, results = torch.randn(2, 3, 8, 8, device=pager.torch_device), []
+    for model in models:
+        with mode():
+            y = model(x)
+        gradients = torch.autograd.grad(y.sum(), [*model.parameters()]) if y.requires_grad else ()
+        results.append([y, *gradients, *model.buffers()])
+    torch.testing.assert_close(*results)

@@ -73,6 +73,9 @@ class Machine:
         environment = {
             "BUILD": str(self.build),
             "JOBS": "1",
+            "PYTHON": sys.executable,  # The machine may have no network to install another from.
+            "PYTHONPATH": str(ROOT / "lib/python"),
+            "VMEM_LIBRARY_DIR": str(self.build / "lib"),
             "VMEM_SIM": str(int(self.simulated)),
         }
         result = subprocess.run(
@@ -131,8 +134,9 @@ def check_sanitizer(machine: Machine) -> Iterator[Verdict]:
 
 
 def check_with_torch(title: str, name: str, machine: Machine) -> Iterator[Verdict]:
-    if machine.simulated or not importlib.util.find_spec("torch"):
-        yield Verdict(NOT_RUN, f"{title} {name}: it takes a GPU, and a Python that has PyTorch")
+    needs = "transformers" if title == "Models" else "torch"
+    if machine.simulated or not importlib.util.find_spec(needs):
+        yield Verdict(NOT_RUN, f"{title} {name}: it takes a GPU, and a Python that has {needs}")
         return
     script = Path(__file__).resolve().with_name(f"{title.lower()}.py")
     outcome = machine.run(f"{script.stem}-{name}", sys.executable, script, name, machine.build)
@@ -175,6 +179,7 @@ CHECKS: dict[str, Callable[[Machine], Iterator[Verdict]]] = {
     **{f"sdpa-{name}": partial(check_with_torch, "SDPA", name) for name in ("view", "speed")},
     **{f"shim-{name}": partial(check_with_torch, "Shim", name) for name in ("frameworks", "floor")},
     **{name: partial(check_bench, name) for name in BENCHES},
+    **{f"models-{name}": partial(check_with_torch, "Models", name) for name in ("cache", "offload")},
     "sanitizer": check_sanitizer,
 }
 

@@ -50,7 +50,7 @@ def _check_parameter(name: str, parameter: nn.Parameter, may_be_meta: bool) -> N
         dtype_name(parameter.dtype)
     except TypeError as error:
         raise TypeError(f"cannot offload {name}: {error}") from None
-    if weakref.getweakrefs(parameter) or parameter._use_count() > 1 + (parameter.grad is not None):
+    if weakref.getweakrefs(parameter) or parameter._use_count() > 1:
         raise RuntimeError(f"cannot offload {name}: a view, a graph or a compiled function has it")
 
 

@@ -128,6 +128,9 @@ class PagedTensor(torch.Tensor):
         name = self.block.group.name
         return f"PagedTensor({list(self.shape)}, dtype={self.dtype}, group={name!r})"
 
+    def __format__(self, spec: str) -> str:
+        return format(repr(self) if self.ndim else self.item(), spec)
+
     def _like_self(self, copy: torch.Tensor) -> torch.Tensor:
         if isinstance(self, torch.nn.Parameter):
             return torch.nn.Parameter(copy, self.requires_grad)
