@@ -195,3 +195,11 @@ def test_unsupported_models_are_refused_by_name(kind: str, words: str) -> None:
 def test_an_unsupported_dtype_is_refused_by_name() -> None:
     with pytest.raises(TypeError, match="float8_e5m2"):
         vmem.hf.Cache(small_model().to(torch.float8_e5m2))
+
+
+def test_a_parked_cache_comes_back(pager: vmem.Pager, model: Any) -> None:
+    caches = both_caches(model, prompts(1, 5))
+    vmem.group("cache").park("disk")
+    assert pager.stats().used_bytes.disk == 8 << 20
+    caches[0].restore()
+    step(model, prompts(1, 2), *caches)

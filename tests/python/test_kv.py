@@ -68,3 +68,45 @@ def test_bad_calls_are_named(pager: vmem.Pager) -> None:
             view.k(range(2))
         with pytest.raises(ValueError, match="not 2"):
             view.k(2)
+
+
+def filled(cache: vmem.kv.Cache, tokens: int) -> tuple[int, torch.Tensor, torch.Tensor]:
+    torch.manual_seed(0)
+    sequence, k, v = cache.add(), noise(tokens, 2), noise(tokens, 2)
+    for layer in range(2):
+        cache.append(layer, [sequence], [tokens], k, v)
+    return sequence, k, v
+
+
+def error_of(cache: vmem.kv.Cache, sequence: int, k: torch.Tensor, v: torch.Tensor) -> float:
+    q = noise(1, 4)
+    exact = attention(q[0], k, v)
+    return float((cache.attend(1, [sequence], q)[0] - exact).norm() / exact.norm())
+
+
+@pytest.mark.parametrize(("name", "most"), [("fp8", 0.08), ("int8", 0.03), ("int4", 0.2)])
+def test_a_lossy_format_is_close_and_has_no_view(pager: vmem.Pager, name: str, most: float) -> None:
+    cache = new_cache(format=name, max_tokens=300)
+    sequence, k, v = filled(cache, 250)
+    assert 0.004 < error_of(cache, sequence, k, v) < most
+    with pytest.raises(vmem.Error, match="view"):
+        cache.lease(0, [sequence])
+
+
+def test_a_window(pager: vmem.Pager) -> None:
+    cache = new_cache(window_tokens=16, first_tokens=4)
+    sequence, k, v = filled(cache, 60)
+    seen = [*range(4), *range(44, 60)]
+    assert error_of(cache, sequence, k[seen], v[seen]) < 0.01
+
+
+def test_latent_rows(pager: vmem.Pager) -> None:
+    cache = new_cache(latent=True, kv_heads=1, head_dim=576)
+    rows, q = (noise(count, 9).view(count, 1, 576) for count in (20, 1))
+    cache.append(0, [cache.add()], [20], rows)
+    expected = attention(q[0], rows, rows[..., :512])
+    torch.testing.assert_close(
+        cache.attend(0, [0], q, scale=576**-0.5)[0].float(), expected, atol=0.02, rtol=0.02
+    )
+    with cache.lease(0, [0]) as view:
+        assert torch.equal(view.v(0), rows[..., :512])

@@ -179,7 +179,9 @@ CHECKS: dict[str, Callable[[Machine], Iterator[Verdict]]] = {
     **{f"sdpa-{name}": partial(check_with_torch, "SDPA", name) for name in ("view", "speed")},
     **{f"shim-{name}": partial(check_with_torch, "Shim", name) for name in ("frameworks", "floor")},
     **{name: partial(check_bench, name) for name in BENCHES},
-    **{f"models-{name}": partial(check_with_torch, "Models", name) for name in ("cache", "offload")},
+    **{
+        f"models-{name}": partial(check_with_torch, "Models", name) for name in ("cache", "offload")
+    },
     "sanitizer": check_sanitizer,
 }
 

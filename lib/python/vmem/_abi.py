@@ -11,7 +11,7 @@ PAGE_SIZE = 2 << 20
 MAX_DIMS = 16
 OPEN_NO_DISK = 1
 RESERVE_BULK, RESERVE_ALIAS, RESERVE_CPU = 1, 2, 4
-KV_UNMAP = 1
+KV_UNMAP, KV_LATENT, KV_RAGGED = 1, 2, 4
 
 
 def fields(kind: Any, names: str) -> list[tuple[str, Any]]:
@@ -61,8 +61,10 @@ class Stats(Sized):
 
 
 class KvConfig(Sized):
-    _fields_ = fields(u32, "size flags dtype layers kv_heads head_dim") + fields(
-        u32, "max_sequences max_tokens layers_per_group reserved"
+    _fields_ = (
+        fields(u32, "size flags dtype layers kv_heads head_dim max_sequences max_tokens")
+        + fields(u32, "layers_per_group reserved")
+        + fields(u32, "format window_tokens first_tokens spare_tokens")
     )
 
 
@@ -94,6 +96,12 @@ class KvInfo(Sized):
 
 class KvCost(Sized):
     _fields_ = fields(u32, "size reserved") + fields(u64, "stored_bytes lease_bytes")
+
+
+class KvSelection(Sized):
+    _fields_ = fields(u32, "size layer lists reserved") + fields(
+        ctypes.POINTER(u32), "counts tokens"
+    )
 
 
 class Extent(ctypes.Structure):
@@ -128,6 +136,7 @@ FUNCTIONS = {
     "vmem_kv_append": "e ppppp",
     "vmem_kv_extend": "e ppp",
     "vmem_kv_attend": "e pppp",
+    "vmem_kv_head_lengths": "e puup",
     "vmpy_error": "s",
     "vmpy_parse_size": "e ssp",
     "vmpy_drop": "e p",

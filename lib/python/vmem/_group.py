@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Literal, Protocol
+from typing import Protocol
 
 import torch
 
@@ -16,9 +16,7 @@ from . import _abi
 from ._lease import dtype_name, reach
 from ._native import library, library_path
 from ._paged import Block, PagedTensor, is_dense
-from ._pager import Advice, Pager, Region, current
-
-Tier = Literal["host", "disk"]
+from ._pager import Advice, Pager, Region, Tier, advice_for, current
 
 
 class Member(Protocol):
@@ -26,12 +24,6 @@ class Member(Protocol):
 
     def park(self, tier: Tier = ...) -> None: ...
     def restore(self) -> None: ...
-
-
-def advice_for(tier: Tier) -> Advice:
-    if tier not in ("host", "disk"):
-        raise ValueError(f"the tier is {tier!r}: choose 'host' or 'disk'")
-    return Advice[tier.upper()]
 
 
 @functools.cache

@@ -13,7 +13,7 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from . import _abi
 from ._lease import BaseLease, Lease
@@ -34,6 +34,7 @@ class HasStream(Protocol):
 
 Stream = int | HasStream | None
 Size = int | str
+Tier = Literal["host", "disk"]
 
 
 class Access(enum.IntFlag):
@@ -48,6 +49,12 @@ class Advice(enum.IntEnum):
     HOST = 2
     DISK = 3
     DISCARD = 4
+
+
+def advice_for(tier: Tier) -> Advice:
+    if tier not in ("host", "disk"):
+        raise ValueError(f"the tier is {tier!r}: choose 'host' or 'disk'")
+    return Advice[tier.upper()]
 
 
 class Span(NamedTuple):

@@ -4,9 +4,10 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from . import _abi
 from ._abi import unsigned
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 __all__ = ["Cache", "Cost", "Info", "View"]
 
 DTYPES = {"float16": 1, "bfloat16": 2}
+FORMATS = ("exact", "fp8", "int8", "int4")
 ELEMENT_BYTES = 2
+LATENT_VALUE_DIM = 512
 
 
 class Info(NamedTuple):
@@ -94,7 +97,10 @@ class View(BaseLease):
         return self.lend(self._array(self.layout.k, sequences))
 
     def v(self, sequences: int | range) -> torch.Tensor:
-        return self.lend(self._array(self.layout.v, sequences))
+        values = self._array(self.layout.v, sequences)
+        if self.cache.latent:
+            values = dataclasses.replace(values, shape=[*values.shape[:-1], LATENT_VALUE_DIM])
+        return self.lend(values)
 
 
 class Cache:
@@ -110,14 +116,23 @@ class Cache:
         max_sequences: int,
         max_tokens: int,
         layers_per_group: int = 0,
+        format: Literal["exact", "fp8", "int8", "int4"] = "exact",
+        window_tokens: int = 0,
+        first_tokens: int = 0,
+        spare_tokens: int = 0,
+        latent: bool = False,
+        ragged: bool = False,
         unmap: bool = False,
         pager: Pager | None = None,
     ) -> None:
         self.dtype = dtype_name(dtype)
         if self.dtype not in DTYPES:
             raise TypeError(f"a KV cache holds float16 or bfloat16, not {self.dtype}")
+        if format not in FORMATS:
+            raise ValueError(f"the format is {format!r}: choose from {', '.join(FORMATS)}")
+        flags = {_abi.KV_UNMAP: unmap, _abi.KV_LATENT: latent, _abi.KV_RAGGED: ragged}
         config = _abi.KvConfig(
-            flags=_abi.KV_UNMAP * bool(unmap),
+            flags=sum(flag for flag, wanted in flags.items() if wanted),
             dtype=DTYPES[self.dtype],
             layers=layers,
             kv_heads=kv_heads,
@@ -125,7 +140,13 @@ class Cache:
             max_sequences=max_sequences,
             max_tokens=max_tokens,
             layers_per_group=layers_per_group,
+            format=FORMATS.index(format),
+            window_tokens=window_tokens,
+            first_tokens=first_tokens,
+            spare_tokens=spare_tokens,
         )
+        self.latent = latent
+        self.window_tokens = window_tokens
         self.kv_heads = kv_heads
         self.head_dim = head_dim
         self.pager = pager or current()
@@ -165,6 +186,13 @@ class Cache:
     def length(self, sequence: int, layer: int = 0) -> int:
         return self._word("length", unsigned("sequence", sequence), unsigned("layer", layer))
 
+    def head_lengths(self, sequence: int, layer: int = 0) -> list[int]:
+        lengths = (ctypes.c_uint32 * self.kv_heads)()
+        self._call(
+            "head_lengths", unsigned("sequence", sequence), unsigned("layer", layer), lengths
+        )
+        return list(lengths)
+
     def extend(
         self,
         layer: int,
@@ -186,6 +214,8 @@ class Cache:
         stream: Stream = None,
     ) -> View:
         """Only the last `new_tokens` of each sequence may be written."""
+        if self.window_tokens:
+            raise NotImplementedError("a window frees pages, so its tokens are not one tensor")
         batch, layout = _batch(layer, sequences, new_tokens, padded_tokens), _abi.KvView()
         handle = self.pager.stream_handle(stream)
         # Before the lease, which keeps a sequence from shrinking but not from growing.
@@ -204,8 +234,11 @@ class Cache:
             raise ValueError(f"{name} must be {wanted}, and is {given}")
 
     @contextmanager
-    def _on_device(self, tensor: torch.Tensor, *, output: bool = False) -> Iterator[int]:
+    def _on_device(self, tensor: torch.Tensor | None, *, output: bool = False) -> Iterator[int]:
         """The address at which a kernel finds a tensor. An output must be contiguous."""
+        if tensor is None:
+            yield 0
+            return
         tensor = tensor.contiguous()
         if not self.pager.simulated or not tensor.numel():
             yield tensor.data_ptr()
@@ -226,12 +259,13 @@ class Cache:
         sequences: Sequence[int],
         new_tokens: Sequence[int],
         k: torch.Tensor,
-        v: torch.Tensor,
+        v: torch.Tensor | None = None,
     ) -> None:
         """On the current stream. `k` and `v` are [token][head][dim], one sequence after another."""
         batch = _batch(layer, sequences, new_tokens)
         self._check("k", k, sum(new_tokens), self.kv_heads)
-        self._check("v", v, sum(new_tokens), self.kv_heads)
+        if v is not None:  # Latent rows have none.
+            self._check("v", v, sum(new_tokens), self.kv_heads)
         with self._on_device(k) as keys, self._on_device(v) as values:
             self._call("append", ctypes.byref(batch), keys, values, self.pager.stream_handle())
 
@@ -244,7 +278,7 @@ class Cache:
         self._check("q", q, len(sequences), heads)
         if scale == 0:
             raise ValueError("scale is 0: pass None for 1 / sqrt(head_dim)")
-        out = q.new_empty(q.shape)
+        out = q.new_empty(len(q), heads, LATENT_VALUE_DIM if self.latent else self.head_dim)
         with self._on_device(q) as source, self._on_device(out, output=True) as target:
             query = _abi.KvQuery(q_heads=heads, scale=float(scale or 0), q=source, out=target)
             stream = self.pager.stream_handle()
