@@ -7,6 +7,7 @@
 #include "base/size.h"
 #include "base/sized.h"
 #include "kv/shape.h"
+#include "kv/share.h"
 
 #define MAX_Q_HEADS 16384
 
@@ -71,7 +72,11 @@ static bool add_sequence(struct vm_kv_job *job, const struct vm_kv_place *place,
 			 uint32_t length)
 {
 	struct vm_kv_call *call = job->call;
+	struct vmem_span all =
+		vm_kv_span(call->kv, place, sequence, 0, vm_kv_extent(place, length), VMEM_READ);
 	uint64_t bytes = pages_read(call, place, length);
+
+	bytes -= vm_min(bytes, vm_kv_repeated(call->kv, &all, &call->stamp, false));
 
 	if (call->span_bytes && call->span_bytes + bytes > job->budget)
 		return false;

@@ -7,6 +7,8 @@
 #include "base/error.h"
 #include "base/size.h"
 #include "base/sized.h"
+#include "kv/prefix.h"
+#include "kv/state.h"
 #include "pager/client.h"
 
 #define WORKSPACE_ALIGN 256
@@ -160,7 +162,7 @@ static int make_overhead(struct vmem_kv *kv, uint64_t room)
 static int make_groups(struct vmem_kv *kv)
 {
 	const struct vmem_kv_config *config = &kv->config;
-	unsigned int flags = config->flags & VMEM_KV_UNMAP ? 0 : VMEM_RESERVE_ALIAS;
+	unsigned int flags = vm_kv_region_flags(kv);
 
 	for (uint32_t layer = 0; layer < config->layers; layer += config->layers_per_group) {
 		struct vm_kv_place place = vm_kv_place(config, layer);
@@ -218,9 +220,10 @@ static int unreserve_all(struct vmem_kv *kv)
 {
 	uint32_t groups = vm_kv_groups(&kv->config);
 	struct vm_error first = { 0 };
+	void **others[] = { &kv->state, &kv->overhead };
 
-	for (uint32_t i = 0; i <= groups; i++) {
-		void **region = i < groups ? &kv->regions[i] : &kv->overhead;
+	for (uint32_t i = 0; i < groups + ARRAY_SIZE(others); i++) {
+		void **region = i < groups ? &kv->regions[i] : others[i - groups];
 		int err = *region ? vmem_unreserve(kv->vm, *region) : 0;
 
 		if (err == -EBUSY)
@@ -235,6 +238,8 @@ static int unreserve_all(struct vmem_kv *kv)
 
 static void free_cache(struct vmem_kv *kv)
 {
+	vm_kv_prefixes_destroy(kv);
+	vm_kv_sharing_destroy(kv);
 	for (uint32_t i = 0; i < kv->config.max_sequences; i++) {
 		if (kv->slots[i].freed)
 			kv->gpu->cu->EventDestroy(kv->slots[i].freed);
@@ -263,6 +268,12 @@ static int build(struct vmem *vm, const struct vmem_kv_config *config, uint64_t 
 		kv->kernels = kernels;
 		err = make_groups(kv);
 	}
+	if (!err)
+		err = vm_kv_state_create(kv);
+	if (!err)
+		err = vm_kv_sharing_create(kv);
+	if (!err)
+		err = vm_kv_prefixes_create(kv);
 	if (!err)
 		err = make_overhead(kv, room);
 	if (!err) {
@@ -367,7 +378,7 @@ int vmem_kv_cost(struct vmem_kv *kv, uint32_t tokens, struct vmem_kv_cost *cost)
 	if (tokens > kv->config.max_tokens)
 		return vm_fail(E2BIG, "%u tokens are more than the cache's max_tokens, %u", tokens,
 			       kv->config.max_tokens);
-	ours.stored_bytes = vm_kv_stored(&kv->config, tokens);
+	ours.stored_bytes = vm_kv_stored(&kv->config, tokens) + vm_kv_state_bytes(&kv->config);
 	ours.lease_bytes = vm_max(vm_kv_held(&kv->config, 0, tokens),
 				  vm_kv_held(&kv->config, kv->config.layers - 1, tokens));
 	vm_sized_write(cost, &ours, sizeof(ours));

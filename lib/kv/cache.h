@@ -7,6 +7,8 @@
  * 2. A track's bytes from `written` on are zeros. Those between its length and `written` are left
  *    over from a truncation or a failed append, and are zeroed before anyone may read them.
  * 3. A free slot has no pages and lengths of zero, once the work before its `freed` event is done.
+ * 4. Pages may be shared (share.h). Free them with vm_kv_discard(), and call vm_kv_own_spans()
+ * before any lease that writes below a track's length.
  *
  * `lock` guards the slots and the tracks. It is never held across vmem_acquire() or a launch. A
  * call claims what it works on instead, and one that meets a rival claim fails rather than waits,
@@ -38,7 +40,9 @@ struct vm_kv_slot {
 	CUevent freed;  /* made by the first drop */
 	uint64_t batch; /* the last one that named it, to find duplicates */
 	uint32_t users; /* running calls and leases */
+	uint32_t forks; /* running ones that read it, which exclude all but each other */
 	bool alive;
+	bool parked;  /* and not used since */
 	bool claimed; /* by a running add, truncate or drop, which excludes all else */
 };
 
@@ -48,6 +52,9 @@ struct vmem_kv {
 	struct vm_kernels *kernels;
 	struct vmem_kv_config config;
 	void **regions; /* by group */
+	void *state;    /* null unless the model is a hybrid */
+	struct vm_kv_sharing *sharing;
+	struct vm_kv_prefixes *prefixes;
 
 	/* A region that is kept on the GPU: int32_t lengths[layer][slot], holes, and scratch. */
 	void *overhead;
@@ -65,6 +72,11 @@ struct vmem_kv {
 	uint32_t first_free; /* no slot below it is free */
 	bool dismantled;     /* by a vmem_kv_destroy() that could not finish */
 };
+
+static inline unsigned int vm_kv_region_flags(const struct vmem_kv *kv)
+{
+	return kv->config.flags & VMEM_KV_UNMAP ? 0 : VMEM_RESERVE_ALIAS;
+}
 
 static inline struct vm_kv_track *vm_kv_track(const struct vmem_kv *kv, uint32_t sequence,
 					      uint32_t layer)
@@ -119,8 +131,31 @@ int vm_kv_release(struct vmem_lease *lease, int err);
 
 /* sequence.c */
 
-/* Under the lock: the sequence is alive, and no call has claimed it. */
+/* Under the lock: the sequence is alive; and no call has claimed it; and none uses it at all. */
+int vm_kv_check_alive(const struct vmem_kv *kv, uint32_t sequence);
 int vm_kv_check_sequence(const struct vmem_kv *kv, uint32_t sequence);
+int vm_kv_check_idle(const struct vmem_kv *kv, uint32_t sequence);
+
+/* Refuses a length that the sequence, or its fork, cannot go back to. Its books must hold still. */
+int vm_kv_check_cut(const struct vmem_kv *kv, uint32_t sequence, uint32_t tokens);
+
+/* Under the lock: the sequence may join batch number `batches`, and so is no longer parked. */
+int vm_kv_check_member(struct vmem_kv *kv, uint32_t sequence);
+
+/* Copies the caller's batch in, and checks its list of sequences as far as can be done unlocked. */
+int vm_kv_read_batch(const struct vmem_kv *kv, const struct vmem_kv_batch *theirs,
+		     struct vmem_kv_batch *batch);
+
+/* Excludes all other calls from an idle sequence. Both take the lock. */
+int vm_kv_claim(struct vmem_kv *kv, uint32_t sequence);
+void vm_kv_unclaim(struct vmem_kv *kv, uint32_t sequence);
+
+/*
+ * The first claims a new, empty sequence. The second publishes the lengths that it was given, and
+ * ends the claim; after a failure, which may be @err, the sequence is gone again.
+ */
+int vm_kv_begin_sequence(struct vmem_kv *kv, CUstream stream, uint32_t *sequence);
+int vm_kv_finish_sequence(struct vmem_kv *kv, uint32_t sequence, int err, CUstream stream);
 
 /* Sets lengths in device memory. @items write no tokens, and count sequences from @layer's. */
 int vm_kv_publish(const struct vmem_kv *kv, uint32_t layer, const struct vm_append *items,

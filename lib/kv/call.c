@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "base/sized.h"
 #include "kv/shape.h"
+#include "kv/share.h"
 
 #define TENSOR_ALIGN 16
 
@@ -23,11 +23,6 @@ int vm_kv_check_tensor(const char *name, const void *tensor)
 static int check_batch(const struct vmem_kv *kv, const struct vmem_kv_batch *batch,
 		       enum vm_kv_intent intent)
 {
-	if (batch->count > kv->config.max_sequences)
-		return vm_fail(EINVAL, "the batch has %u sequences, but max_sequences is %u",
-			       batch->count, kv->config.max_sequences);
-	if (batch->count && !batch->sequences)
-		return vm_fail(EINVAL, "vmem_kv_batch.sequences is null");
 	if (intent == VM_KV_LEASE && batch->padded_tokens > kv->config.max_tokens)
 		return vm_fail(EINVAL, "vmem_kv_batch.padded_tokens is %u, but max_tokens is %u",
 			       batch->padded_tokens, kv->config.max_tokens);
@@ -39,14 +34,10 @@ static int check_item(const struct vm_kv_call *call, const struct vm_kv_item *it
 {
 	struct vmem_kv *kv = call->kv;
 	const struct vm_kv_track *track;
-	int err = vm_kv_check_sequence(kv, item->sequence);
+	int err = vm_kv_check_member(kv, item->sequence);
 
 	if (err)
 		return err;
-	if (kv->slots[item->sequence].batch == kv->batches)
-		return vm_fail(EINVAL, "sequence %u is in the batch twice", item->sequence);
-	kv->slots[item->sequence].batch = kv->batches;
-
 	track = vm_kv_track(kv, item->sequence, call->batch.layer);
 	if (track->growing_to || (call->intent == VM_KV_GROW && track->readers))
 		return vm_fail(EBUSY, "another thread is in a call on layer %u of sequence %u",
@@ -127,8 +118,7 @@ int vm_kv_call_begin(struct vmem_kv *kv, const struct vmem_kv_batch *batch,
 {
 	struct vmem_kv_batch ours;
 	struct vm_kv_call *call;
-	int err = vm_sized_read("vmem_kv_batch", &ours, sizeof(ours), batch,
-				VM_SIZE_THROUGH(struct vmem_kv_batch, new_tokens));
+	int err = vm_kv_read_batch(kv, batch, &ours);
 
 	if (!err)
 		err = check_batch(kv, &ours, intent);
@@ -216,6 +206,7 @@ void vm_kv_call_reset(struct vm_kv_call *call, uint32_t access)
 	call->spans[0] = vm_kv_overhead_span(call->kv, access);
 	call->span_count = 1;
 	call->span_bytes = 0;
+	call->stamp = 0;
 	call->piece_count = 0;
 }
 
@@ -226,7 +217,16 @@ void vm_kv_call_add(struct vm_kv_call *call, struct vmem_span span)
 	if (!span.size)
 		return;
 	call->spans[call->span_count++] = span;
-	call->span_bytes += vm_round_up(start % VMEM_PAGE_SIZE + span.size, VMEM_PAGE_SIZE);
+	call->span_bytes += vm_round_up(start % VMEM_PAGE_SIZE + span.size, VMEM_PAGE_SIZE) -
+			    vm_kv_repeated(call->kv, &span, &call->stamp, true);
+}
+
+int vm_kv_call_acquire(struct vm_kv_call *call, struct vmem_lease **lease)
+{
+	struct vmem_kv *kv = call->kv;
+	int err = vm_kv_own_spans(kv, call->spans + 1, call->span_count - 1, call->stream);
+
+	return err ? err : vmem_acquire(kv->vm, call->spans, call->span_count, call->stream, lease);
 }
 
 void vm_kv_call_prefetch(const struct vm_kv_call *call)
@@ -274,8 +274,7 @@ int vm_kv_job_run(struct vm_kv_job *job)
 	while (from.item < call->batch.count) {
 		struct vm_kv_cursor to = plan_part(job, &from);
 		struct vmem_lease *lease;
-		int err = vmem_acquire(call->kv->vm, call->spans, call->span_count, call->stream,
-				       &lease);
+		int err = vm_kv_call_acquire(call, &lease);
 
 		/* The caller's own leases may leave less room than the limit suggests. */
 		if ((err == -EDEADLK || err == -E2BIG) && job->budget > VMEM_PAGE_SIZE) {

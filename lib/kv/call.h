@@ -34,7 +34,8 @@ struct vm_kv_call {
 	/* The lease and the launch at hand. spans[0] is the cache's overhead. */
 	struct vmem_span *spans; /* room for three more per item */
 	uint32_t span_count;
-	uint64_t span_bytes;      /* whole pages, without the overhead */
+	uint64_t span_bytes;      /* whole, distinct pages, without the overhead */
+	uint64_t stamp;           /* for vm_kv_repeated() */
 	struct vm_append *pieces; /* room for one per item */
 	uint32_t piece_count;
 
@@ -60,6 +61,9 @@ void vm_kv_call_reset(struct vm_kv_call *call, uint32_t access);
 
 /* Adds a span, unless it is empty. */
 void vm_kv_call_add(struct vm_kv_call *call, struct vmem_span span);
+
+/* Leases the spans. What they would write of shared pages is copied first. */
+int vm_kv_call_acquire(struct vm_kv_call *call, struct vmem_lease **lease);
 
 /* Tells the pager of the spans. It is only a hint, so a failure is not reported. */
 void vm_kv_call_prefetch(const struct vm_kv_call *call);

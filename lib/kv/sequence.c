@@ -3,9 +3,12 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "base/sized.h"
 #include "kv/shape.h"
+#include "kv/share.h"
+#include "kv/state.h"
 
-static int check_alive(const struct vmem_kv *kv, uint32_t sequence)
+int vm_kv_check_alive(const struct vmem_kv *kv, uint32_t sequence)
 {
 	if (sequence < kv->config.max_sequences && kv->slots[sequence].alive)
 		return 0;
@@ -15,13 +18,58 @@ static int check_alive(const struct vmem_kv *kv, uint32_t sequence)
 
 int vm_kv_check_sequence(const struct vmem_kv *kv, uint32_t sequence)
 {
-	int err = check_alive(kv, sequence);
+	int err = vm_kv_check_alive(kv, sequence);
 
-	if (!err && kv->slots[sequence].claimed)
-		return vm_fail(EBUSY,
-			       "another thread is adding, truncating or dropping sequence %u",
+	if (!err && (kv->slots[sequence].claimed || kv->slots[sequence].forks))
+		return vm_fail(EBUSY, "another thread is in a call on all of sequence %u",
 			       sequence);
 	return err;
+}
+
+int vm_kv_check_idle(const struct vmem_kv *kv, uint32_t sequence)
+{
+	int err = vm_kv_check_sequence(kv, sequence);
+
+	if (!err && kv->slots[sequence].users)
+		return vm_fail(EBUSY, "sequence %u is leased, or in another call: end that first",
+			       sequence);
+	return err;
+}
+
+int vm_kv_check_cut(const struct vmem_kv *kv, uint32_t sequence, uint32_t tokens)
+{
+	int err = vm_kv_state_check_cut(kv, sequence, tokens);
+
+	return err ? err : vm_kv_shape_check_cut(kv, sequence, tokens);
+}
+
+int vm_kv_check_member(struct vmem_kv *kv, uint32_t sequence)
+{
+	int err = vm_kv_check_sequence(kv, sequence);
+
+	if (err)
+		return err;
+	if (kv->slots[sequence].batch == kv->batches)
+		return vm_fail(EINVAL, "sequence %u is in the batch twice", sequence);
+	kv->slots[sequence].batch = kv->batches;
+	kv->slots[sequence].parked = false;
+	return 0;
+}
+
+int vm_kv_read_batch(const struct vmem_kv *kv, const struct vmem_kv_batch *theirs,
+		     struct vmem_kv_batch *batch)
+{
+	int err = vm_sized_read("vmem_kv_batch", batch, sizeof(*batch), theirs,
+				VM_SIZE_THROUGH(struct vmem_kv_batch, new_tokens));
+
+	if (err)
+		return err;
+	if (batch->count > kv->config.max_sequences)
+		return vm_fail(EINVAL, "the batch has %u sequences, but max_sequences is %u",
+			       batch->count, kv->config.max_sequences);
+	if (batch->count && !batch->sequences)
+		return vm_fail(EINVAL, "vmem_kv_batch.sequences is null");
+	return 0;
 }
 
 int vm_kv_publish(const struct vmem_kv *kv, uint32_t layer, const struct vm_append *items,
@@ -39,14 +87,14 @@ int vm_kv_publish(const struct vmem_kv *kv, uint32_t layer, const struct vm_appe
 }
 
 /* Discards bytes [start, end) of a slot, past which nothing is written. */
-static int discard(struct vmem_kv *kv, const struct vm_kv_place *place, uint32_t sequence,
-		   uint64_t start, uint64_t end)
+static int discard(struct vmem_kv *kv, uint32_t sequence, uint32_t area, uint64_t start,
+		   uint64_t end)
 {
-	struct vmem_span span = vm_kv_span(kv, place, sequence, start, end, 0);
-	struct vm_kv_track *tracks = vm_kv_track(kv, sequence, place->first_layer);
-	int err = vmem_advise(kv->vm, span.addr, span.size, VMEM_ADVISE_DISCARD);
+	const struct vm_kv_area *where = &kv->sharing->areas[area];
+	struct vm_kv_track *tracks = vm_kv_track(kv, sequence, where->first_layer);
+	int err = vm_kv_discard(kv, sequence, area, start, end);
 
-	for (uint32_t i = 0; !err && i < place->layers; i++)
+	for (uint32_t i = 0; !err && i < where->layers; i++)
 		tracks[i].written = vm_min(tracks[i].written, start);
 	return err;
 }
@@ -67,15 +115,29 @@ int vm_kv_trim(struct vmem_kv *kv, uint32_t sequence, uint32_t group)
 	needed = vm_round_up(needed, VMEM_PAGE_SIZE);
 	if (written <= needed)
 		return 0;
-	return discard(kv, &place, sequence, needed, vm_round_up(written, VMEM_PAGE_SIZE));
+	return discard(kv, sequence, group, needed, vm_round_up(written, VMEM_PAGE_SIZE));
 }
 
-/* The whole slot goes, so that pages mapped ahead or as padding go too. */
-static int empty(struct vmem_kv *kv, uint32_t sequence, uint32_t group)
+/* Frees what a claimed sequence, now of at most @tokens, no longer needs in any area. */
+static int free_rest(struct vmem_kv *kv, uint32_t sequence, uint32_t tokens)
 {
-	struct vm_kv_place place = vm_kv_place(&kv->config, group * kv->config.layers_per_group);
+	for (uint32_t area = 0; area < kv->sharing->area_count; area++) {
+		const struct vm_kv_area *where = &kv->sharing->areas[area];
+		struct vm_kv_row *row = vm_kv_row(kv, sequence, area);
+		int err = 0;
 
-	return discard(kv, &place, sequence, 0, place.slot_bytes);
+		/* The whole slot, so that pages mapped ahead or as padding go too. */
+		if (!tokens)
+			err = discard(kv, sequence, area, 0, where->slot_bytes);
+		else if (where->layers)
+			err = vm_kv_trim(kv, sequence, area);
+		if (err)
+			return vm_fail(-err,
+				       "sequence %u is cut to %u tokens, but still holds pages: %s",
+				       sequence, tokens, vm_error_text());
+		row->frozen = vm_min(row->frozen, vm_kv_area_bytes(where, tokens));
+	}
+	return 0;
 }
 
 /* These four are under the lock. */
@@ -101,6 +163,7 @@ static int take_slot(struct vmem_kv *kv, uint32_t *sequence)
 		kv->first_free++;
 	*sequence = kv->first_free;
 	kv->slots[*sequence].alive = true;
+	kv->slots[*sequence].parked = false;
 	kv->alive++;
 	claim(kv, *sequence);
 	return 0;
@@ -113,7 +176,34 @@ static void free_slot(struct vmem_kv *kv, uint32_t sequence)
 	kv->first_free = vm_min(kv->first_free, sequence);
 }
 
-static int add(struct vmem_kv *kv, CUstream stream, uint32_t *result)
+int vm_kv_claim(struct vmem_kv *kv, uint32_t sequence)
+{
+	int err;
+
+	pthread_mutex_lock(&kv->lock);
+	err = vm_kv_check_idle(kv, sequence);
+	if (!err)
+		claim(kv, sequence);
+	pthread_mutex_unlock(&kv->lock);
+	return err;
+}
+
+void vm_kv_unclaim(struct vmem_kv *kv, uint32_t sequence)
+{
+	pthread_mutex_lock(&kv->lock);
+	unclaim(kv, sequence);
+	pthread_mutex_unlock(&kv->lock);
+}
+
+static void unclaim_and_free(struct vmem_kv *kv, uint32_t sequence)
+{
+	pthread_mutex_lock(&kv->lock);
+	unclaim(kv, sequence);
+	free_slot(kv, sequence);
+	pthread_mutex_unlock(&kv->lock);
+}
+
+int vm_kv_begin_sequence(struct vmem_kv *kv, CUstream stream, uint32_t *result)
 {
 	uint32_t sequence;
 	int err;
@@ -126,13 +216,10 @@ static int add(struct vmem_kv *kv, CUstream stream, uint32_t *result)
 	/* The slot's last sequence may still have work queued, on any stream. */
 	if (kv->slots[sequence].freed)
 		err = VM_CU(kv->gpu->cu, StreamWaitEvent, stream, kv->slots[sequence].freed, 0);
-	pthread_mutex_lock(&kv->lock);
-	unclaim(kv, sequence);
 	if (err)
-		free_slot(kv, sequence);
+		unclaim_and_free(kv, sequence);
 	else
 		*result = sequence;
-	pthread_mutex_unlock(&kv->lock);
 	return err;
 }
 
@@ -146,7 +233,9 @@ int vmem_kv_add(struct vmem_kv *kv, CUstream stream, uint32_t *sequence)
 		err = vm_kv_enter(kv, "vmem_kv_add", stream);
 	if (err)
 		return err;
-	err = add(kv, stream, sequence);
+	err = vm_kv_begin_sequence(kv, stream, sequence);
+	if (!err)
+		vm_kv_unclaim(kv, *sequence);
 	vm_gpu_leave(kv->gpu);
 	return err;
 }
@@ -221,37 +310,54 @@ static int set_lengths(struct vmem_kv *kv, uint32_t sequence, uint32_t tokens, e
 	return vm_error_raise(&failure);
 }
 
+int vm_kv_finish_sequence(struct vmem_kv *kv, uint32_t sequence, int err, CUstream stream)
+{
+	struct vm_kv_track *tracks = vm_kv_track(kv, sequence, 0);
+	struct vm_error failure;
+
+	for (uint32_t layer = 0; layer < kv->config.layers && !err; layer++)
+		tracks[layer].unpublished |= tracks[layer].length != 0;
+	if (!err)
+		err = publish_all(kv, sequence, UINT32_MAX, stream);
+	if (!err) {
+		settle(kv, sequence, UINT32_MAX);
+		vm_kv_unclaim(kv, sequence);
+		return 0;
+	}
+	vm_error_save(&failure, err);
+	/* Lengths that may have reached the device stay `unpublished`. */
+	pthread_mutex_lock(&kv->lock);
+	for (uint32_t layer = 0; layer < kv->config.layers; layer++)
+		tracks[layer].length = 0;
+	vm_kv_shape_cut(kv, sequence, sequence);
+	pthread_mutex_unlock(&kv->lock);
+	if (record_freed(kv, &kv->slots[sequence], stream))
+		kv->gpu->cu->StreamSynchronize(stream);
+	if (free_rest(kv, sequence, 0))
+		vm_kv_unclaim(kv, sequence); /* the number is lost, but is never handed out dirty */
+	else
+		unclaim_and_free(kv, sequence);
+	return vm_error_raise(&failure);
+}
+
 static int shorten(struct vmem_kv *kv, uint32_t sequence, uint32_t tokens, enum ending ending,
 		   CUstream stream)
 {
-	int err;
+	int err = vm_kv_claim(kv, sequence);
 
-	pthread_mutex_lock(&kv->lock);
-	err = vm_kv_check_sequence(kv, sequence);
-	if (!err && kv->slots[sequence].users)
-		err = vm_fail(EBUSY, "sequence %u is leased, or in another call: end that first",
-			      sequence);
-	if (!err)
-		claim(kv, sequence);
-	pthread_mutex_unlock(&kv->lock);
 	if (err)
 		return err;
-
-	err = vm_kv_shape_check_cut(kv, sequence, tokens);
+	err = vm_kv_check_cut(kv, sequence, tokens);
+	if (!err)
+		err = vm_kv_thaw(kv, sequence, tokens, stream);
 	if (!err)
 		err = set_lengths(kv, sequence, tokens, ending, stream);
-
-	for (uint32_t group = 0; !err && group < vm_kv_groups(&kv->config); group++) {
-		err = ending == DROP ? empty(kv, sequence, group) : vm_kv_trim(kv, sequence, group);
-		if (err)
-			vm_error_set("sequence %u is cut to %u tokens, but still holds pages: %s",
-				     sequence, tokens, vm_error_text());
-	}
-	pthread_mutex_lock(&kv->lock);
-	unclaim(kv, sequence);
+	if (!err)
+		err = free_rest(kv, sequence, tokens);
 	if (!err && ending == DROP)
-		free_slot(kv, sequence);
-	pthread_mutex_unlock(&kv->lock);
+		unclaim_and_free(kv, sequence);
+	else
+		vm_kv_unclaim(kv, sequence);
 	return err;
 }
 
@@ -290,7 +396,7 @@ int vmem_kv_length(struct vmem_kv *kv, uint32_t sequence, uint32_t layer, uint32
 	if (err)
 		return err;
 	pthread_mutex_lock(&kv->lock);
-	err = check_alive(kv, sequence);
+	err = vm_kv_check_alive(kv, sequence);
 	if (!err)
 		*tokens = vm_kv_track(kv, sequence, layer)->length;
 	pthread_mutex_unlock(&kv->lock);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "kv/share.h"
 
 void vm_kv_call_add_pages(struct vm_kv_call *call, const struct vm_kv_place *place,
 			  uint32_t sequence, uint32_t from, uint32_t length)
@@ -44,8 +45,7 @@ void vm_kv_slide(struct vm_kv_call *call)
 
 		/* Pages that an older lease still has are left for the next append. */
 		if (gap.start >= gap.end ||
-		    vmem_advise(kv->vm, vm_kv_span(kv, place, sequence, gap.start, gap.end, 0).addr,
-				gap.end - gap.start, VMEM_ADVISE_DISCARD))
+		    vm_kv_discard(kv, sequence, place->group, gap.start, gap.end))
 			continue;
 		pthread_mutex_lock(&kv->lock);
 		vm_kv_track(kv, sequence, place->first_layer)->freed_pages =

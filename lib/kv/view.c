@@ -83,7 +83,7 @@ static int take_lease(struct vm_kv_call *call, struct vmem_lease **result)
 	if (err)
 		return err;
 	plan(call);
-	err = vmem_acquire(call->kv->vm, call->spans, call->span_count, call->stream, &lease);
+	err = vm_kv_call_acquire(call, &lease);
 	if (err == -E2BIG)
 		return vm_fail(E2BIG, "cannot lease layer %u of %u sequences at once: %s",
 			       call->batch.layer, call->batch.count, vm_error_text());

@@ -234,18 +234,61 @@ int model_truncate(struct kv_user *user, uint32_t sequence, uint32_t tokens)
 	return err;
 }
 
+static uint64_t *tags_of(struct track *track)
+{
+	if (!track->tags)
+		track->tags = calloc(kv_config.max_tokens, sizeof(*track->tags));
+	if (!track->tags)
+		abort();
+	return track->tags;
+}
+
+static void copy_track(struct track *track, const uint64_t *tags, uint32_t tokens)
+{
+	track->length = tokens;
+	if (tokens)
+		memcpy(tags_of(track), tags, tokens * sizeof(*tags));
+}
+
+int model_fork(struct kv_user *user, uint32_t parent, uint32_t tokens, uint32_t *child)
+{
+	int err = LIBRARY(vmem_kv_fork(kv, parent, tokens, user->stream, child));
+
+	for (uint32_t layer = 0; !err && layer < kv_config.layers; layer++)
+		copy_track(track_of(*child, layer), track_of(parent, layer)->tags,
+			   vm_min(model_length(parent, layer), tokens));
+	return err;
+}
+
+uint64_t *model_snapshot(uint32_t sequence)
+{
+	uint64_t *snapshot =
+		calloc((size_t)kv_config.layers * kv_config.max_tokens, sizeof(*snapshot));
+
+	if (!snapshot)
+		abort();
+	for (uint32_t layer = 0; layer < kv_config.layers; layer++)
+		memcpy(snapshot + (size_t)layer * kv_config.max_tokens,
+		       tags_of(track_of(sequence, layer)),
+		       model_length(sequence, layer) * sizeof(*snapshot));
+	return snapshot;
+}
+
+void model_restore(uint32_t sequence, const uint64_t *snapshot, uint32_t tokens)
+{
+	for (uint32_t layer = 0; layer < kv_config.layers; layer++)
+		copy_track(track_of(sequence, layer),
+			   snapshot + (size_t)layer * kv_config.max_tokens, tokens);
+}
+
 /* The new tokens' tags count up from @tag, unless that is 0. */
 static void grow(const struct vmem_kv_batch *batch, uint64_t tag)
 {
 	for (uint32_t i = 0; i < batch->count; i++) {
 		struct track *track = track_of(batch->sequences[i], batch->layer);
 
-		if (!track->tags)
-			track->tags = calloc(kv_config.max_tokens, sizeof(*track->tags));
-		if (!track->tags)
-			abort();
 		for (uint32_t token = 0; token < batch->new_tokens[i]; token++)
-			track->tags[track->length++] = tag ? tag++ : 0;
+			tags_of(track)[track->length++] = tag ? tag++ : 0;
 	}
 }
 

@@ -78,8 +78,13 @@ uint32_t model_length(uint32_t sequence, uint32_t layer);
 int model_add(struct kv_user *user, uint32_t *sequence);
 int model_drop(struct kv_user *user, uint32_t sequence);
 int model_truncate(struct kv_user *user, uint32_t sequence, uint32_t tokens);
+int model_fork(struct kv_user *user, uint32_t parent, uint32_t tokens, uint32_t *child);
 int model_append(struct kv_user *user, const struct vmem_kv_batch *batch);
 int model_extend(struct kv_user *user, const struct vmem_kv_batch *batch);
+
+/* A copy of a sequence's tags, [layer][max_tokens], to free(); and a sequence that starts so. */
+uint64_t *model_snapshot(uint32_t sequence);
+void model_restore(uint32_t sequence, const uint64_t *snapshot, uint32_t tokens);
 
 /* Writes the batch's last new_tokens through a view, as a caller's own kernel would. */
 int model_fill(struct kv_user *user, const struct vmem_kv_batch *batch);

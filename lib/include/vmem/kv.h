@@ -60,6 +60,8 @@ struct vmem_kv_config {
 	uint32_t window_tokens;
 	uint32_t first_tokens;
 	uint32_t spare_tokens; /* kept behind the window, for truncation and for views */
+	uint32_t state_layers; /* recurrent layers of a hybrid model, beside `layers` */
+	uint32_t state_bytes;  /* of one of them, for one sequence */
 };
 
 /* What a call works on: one layer of some distinct sequences. */
@@ -140,6 +142,26 @@ struct vmem_kv_cost {
 	uint64_t lease_bytes;  /* of the device limit, while one layer is leased */
 };
 
+/* One recurrent layer. A sequence's bytes start at data + sequence * sequence_bytes. */
+struct vmem_kv_state {
+	uint32_t size;
+	uint32_t reserved;
+	void *data;
+	uint64_t sequence_bytes;
+};
+
+/* What a prompt is: its token ids, or a hash of each block of them. Only whole blocks count. */
+struct vmem_kv_prefix {
+	uint32_t size;
+	uint32_t tokens;
+	uint32_t block_tokens; /* with token_ids, 0 means 16 */
+	uint32_t hash_bytes;   /* of each of block_hashes, up to 64 */
+	/* Prefixes match only within one: name the tenant, and whatever else decides K and V. */
+	const char *namespace_name;
+	const uint32_t *token_ids; /* one of these two */
+	const void *block_hashes;
+};
+
 /* Reserves the address space of every sequence. Only vmem_kv_info.overhead_bytes is used so far. */
 int vmem_kv_create(struct vmem *vm, const struct vmem_kv_config *config, struct vmem_kv **kv);
 
@@ -157,7 +179,10 @@ int vmem_kv_add(struct vmem_kv *kv, struct CUstream_st *stream, uint32_t *sequen
 /* Ends a sequence and frees its pages, after the work queued on it. -EBUSY while it is leased. */
 int vmem_kv_drop(struct vmem_kv *kv, uint32_t sequence, struct CUstream_st *stream);
 
-/* Shortens every layer to at most @tokens. -EBUSY while the sequence is leased. */
+/*
+ * Shortens every layer to at most @tokens. -EBUSY while the sequence is leased. A cut into a page
+ * that was ever shared copies that page, and can fail as a lease does.
+ */
 int vmem_kv_truncate(struct vmem_kv *kv, uint32_t sequence, uint32_t tokens,
 		     struct CUstream_st *stream);
 
@@ -192,6 +217,47 @@ int vmem_kv_acquire(struct vmem_kv *kv, const struct vmem_kv_batch *batch,
  */
 int vmem_kv_attend(struct vmem_kv *kv, const struct vmem_kv_batch *batch,
 		   const struct vmem_kv_query *query, struct CUstream_st *stream);
+
+/* Leases the state of recurrent layer batch->layer, to read and write. It starts as zeros. */
+int vmem_kv_acquire_state(struct vmem_kv *kv, const struct vmem_kv_batch *batch,
+			  struct CUstream_st *stream, struct vmem_kv_state *state,
+			  struct vmem_lease **lease);
+
+/*
+ * Adds a sequence with the first @tokens of @parent, or all that it has (UINT32_MAX). They share
+ * the full pages, and neither sees the other's later writes. -EBUSY while @parent is leased.
+ */
+int vmem_kv_fork(struct vmem_kv *kv, uint32_t parent, uint32_t tokens, struct CUstream_st *stream,
+		 uint32_t *child);
+
+/*
+ * Says that the sequence starts with @prefix. The cache keeps those pages, with no copy, until
+ * their room is needed. -EBUSY while the sequence is leased.
+ */
+int vmem_kv_remember(struct vmem_kv *kv, uint32_t sequence, const struct vmem_kv_prefix *prefix,
+		     struct CUstream_st *stream);
+
+/* Adds a sequence that has the longest remembered start of @prefix: *@tokens, which may be 0. */
+int vmem_kv_recall(struct vmem_kv *kv, const struct vmem_kv_prefix *prefix,
+		   struct CUstream_st *stream, uint32_t *sequence, uint32_t *tokens);
+
+/* Gives up the prefixes of one namespace, or of all if it is null. Sequences are unharmed. */
+int vmem_kv_forget(struct vmem_kv *kv, const char *namespace_name);
+
+/*
+ * Moves a sequence to VMEM_ADVISE_HOST or VMEM_ADVISE_DISK after its queued work, and returns when
+ * it is there. Pages that a running sequence shares stay. -EBUSY while it is leased.
+ */
+int vmem_kv_park(struct vmem_kv *kv, uint32_t sequence, enum vmem_advice where);
+
+/*
+ * Starts to bring a sequence back, first layer first, and returns at once. It is wanted @within_ns
+ * from now, and nearer deadlines go first. It may be used at any time, with or without this call.
+ */
+int vmem_kv_resume(struct vmem_kv *kv, uint32_t sequence, uint64_t within_ns);
+
+/* Counts each of the sequence's pages, shared or not, in the highest tier that has it. */
+int vmem_kv_residence(struct vmem_kv *kv, uint32_t sequence, struct vmem_tier_bytes *bytes);
 
 #pragma GCC visibility pop
 

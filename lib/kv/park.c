@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: MIT
+/* Moves an idle sequence off the GPU, asks for it back, and tells where it is. */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "kv/share.h"
+#include "pager/client.h"
+
+/* Stamps the pages of an area that sequences name which are not parked. Under both locks. */
+static uint64_t stamp_running(struct vmem_kv *kv, uint32_t parking, uint32_t area)
+{
+	uint64_t stamp = ++kv->sharing->stamps;
+
+	for (uint32_t sequence = 0, met = 0; met < kv->alive; sequence++) {
+		const struct vm_kv_slot *slot = &kv->slots[sequence];
+		const struct vm_kv_row *row = vm_kv_row(kv, sequence, area);
+
+		met += slot->alive;
+		if (!slot->alive || slot->parked || sequence == parking)
+			continue;
+		for (uint64_t i = 0; i < row->count; i++) {
+			if (row->pages[i])
+				row->pages[i]->seen = stamp;
+		}
+	}
+	return stamp;
+}
+
+static int park_area(struct vmem_kv *kv, uint32_t sequence, uint32_t area, enum vmem_advice where)
+{
+	const struct vm_kv_row *row = vm_kv_row(kv, sequence, area);
+	const uint64_t pages = kv->sharing->areas[area].slot_bytes / VMEM_PAGE_SIZE;
+	char *address = vm_kv_address(kv, sequence, area);
+	bool *stays = calloc(pages, sizeof(*stays));
+	uint64_t stamp;
+	int err = 0;
+
+	if (!stays)
+		return vm_fail(ENOMEM, "no memory to park sequence %u", sequence);
+	pthread_mutex_lock(&kv->lock);
+	pthread_mutex_lock(&kv->sharing->lock);
+	stamp = row->count ? stamp_running(kv, sequence, area) : 0;
+	for (uint64_t i = 0; i < row->count; i++)
+		stays[i] = row->pages[i] && row->pages[i]->seen == stamp;
+	pthread_mutex_unlock(&kv->sharing->lock);
+	pthread_mutex_unlock(&kv->lock);
+
+	for (uint64_t first = 0, end; first < pages && !err; first = end + 1) {
+		for (end = first; end < pages && !stays[end];)
+			end++;
+		if (end > first)
+			err = vmem_advise(kv->vm, address + first * VMEM_PAGE_SIZE,
+					  (end - first) * VMEM_PAGE_SIZE, where);
+	}
+	free(stays);
+	return err;
+}
+
+int vmem_kv_park(struct vmem_kv *kv, uint32_t sequence, enum vmem_advice where)
+{
+	int err = vm_kv_usable(kv);
+
+	if (!err && where != VMEM_ADVISE_HOST && where != VMEM_ADVISE_DISK)
+		err = vm_fail(EINVAL, "park a sequence with VMEM_ADVISE_HOST or VMEM_ADVISE_DISK");
+	if (!err)
+		err = vm_kv_claim(kv, sequence);
+	if (err)
+		return err;
+	/* At once, so that two relatives that are parked together leave nothing to each other. */
+	pthread_mutex_lock(&kv->lock);
+	kv->slots[sequence].parked = true;
+	pthread_mutex_unlock(&kv->lock);
+	/* The first layers are wanted first, so they are the last to leave, should room run out. */
+	for (uint32_t area = kv->sharing->area_count; area > 0 && !err; area--)
+		err = park_area(kv, sequence, area - 1, where);
+	vm_kv_unclaim(kv, sequence);
+	return err ? vm_fail(-err, "cannot park all of sequence %u: %s", sequence,
+			     vm_error_text()) :
+		     0;
+}
+
+/* The pages that a window has left in every layer of an area. Under the lock. */
+static struct vm_kv_gap gap_in(const struct vmem_kv *kv, uint32_t sequence, uint32_t area)
+{
+	const struct vm_kv_area *where = &kv->sharing->areas[area];
+	struct vm_kv_place place = vm_kv_place(&kv->config, where->first_layer);
+	uint32_t from = where->layers ? UINT32_MAX : 0;
+
+	for (uint32_t i = 0; i < where->layers; i++)
+		from = vm_min(from, vm_kv_track(kv, sequence, where->first_layer + i)->kept_from);
+	return vm_kv_gap(&place, from);
+}
+
+/*
+ * The sequence's bytes in each area, in the order of their use. The state's layers lie among the
+ * others, and it is small, so it comes first. Under the lock.
+ */
+static uint32_t list_spans(const struct vmem_kv *kv, uint32_t sequence, struct vmem_span *spans)
+{
+	uint32_t areas = kv->sharing->area_count, count = 0;
+
+	for (uint32_t i = 0; i < areas; i++) {
+		uint32_t area = kv->state ? (i + areas - 1) % areas : i;
+		struct vm_kv_gap gap = gap_in(kv, sequence, area);
+		char *slot = vm_kv_address(kv, sequence, area);
+		uint64_t least, most;
+
+		vm_kv_ends(kv, sequence, area, UINT32_MAX, &least, &most);
+		if (gap.start)
+			spans[count++] = (struct vmem_span){ slot, gap.start, VMEM_READ, 0 };
+		if (gap.end < most)
+			spans[count++] =
+				(struct vmem_span){ slot + gap.end, most - gap.end, VMEM_READ, 0 };
+	}
+	return count;
+}
+
+/* The caller frees *@spans, whatever the result. */
+static int find_spans(struct vmem_kv *kv, uint32_t sequence, bool resuming,
+		      struct vmem_span **spans, uint32_t *count)
+{
+	int err = vm_kv_usable(kv);
+
+	*count = 0;
+	*spans = err ? NULL : calloc(kv->sharing->area_count, 2 * sizeof(**spans));
+	if (!*spans)
+		return err ? err : vm_fail(ENOMEM, "no memory to list sequence %u", sequence);
+	pthread_mutex_lock(&kv->lock);
+	err = resuming ? vm_kv_check_sequence(kv, sequence) : vm_kv_check_alive(kv, sequence);
+	if (!err)
+		*count = list_spans(kv, sequence, *spans);
+	if (!err && resuming)
+		kv->slots[sequence].parked = false;
+	pthread_mutex_unlock(&kv->lock);
+	return err;
+}
+
+int vmem_kv_resume(struct vmem_kv *kv, uint32_t sequence, uint64_t within_ns)
+{
+	uint64_t now = vm_now_ns();
+	struct vmem_span *spans;
+	uint32_t count;
+	int err = find_spans(kv, sequence, true, &spans, &count);
+
+	if (!err)
+		err = vm_prefetch_by(kv->vm, spans, count,
+				     now + vm_min(within_ns, UINT64_MAX - now));
+	free(spans);
+	return err;
+}
+
+int vmem_kv_residence(struct vmem_kv *kv, uint32_t sequence, struct vmem_tier_bytes *bytes)
+{
+	struct vmem_tier_bytes found = { 0 };
+	struct vmem_span *spans;
+	uint32_t count;
+	int err;
+
+	if (!bytes)
+		return vm_fail(EINVAL, "the pointer for the sequence's bytes is null");
+	err = find_spans(kv, sequence, false, &spans, &count);
+	for (uint32_t i = 0; i < count && !err; i++)
+		err = vm_residence(kv->vm, spans[i].addr, spans[i].size, &found);
+	free(spans);
+	if (!err)
+		*bytes = found;
+	return err;
+}

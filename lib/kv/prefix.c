@@ -1,0 +1,248 @@
+// SPDX-License-Identifier: MIT
+/* Remembers a sequence's first tokens under their ids, and starts later sequences from them. */
+#include "kv/prefix.h"
+
+#include <string.h>
+
+#include "base/error.h"
+#include "base/sized.h"
+#include "kv/shape.h"
+
+#define DEFAULT_BLOCK_TOKENS 16
+#define MAX_HASH_BYTES 64
+#define MAX_NAMESPACE_BYTES 4096
+
+static int check_prefix(const struct vmem_kv *kv, const struct vmem_kv_prefix *prefix)
+{
+	if (!prefix->namespace_name ||
+	    strnlen(prefix->namespace_name, MAX_NAMESPACE_BYTES + 1) > MAX_NAMESPACE_BYTES)
+		return vm_fail(EINVAL,
+			       "vmem_kv_prefix.namespace_name must be a string of up to %d bytes",
+			       MAX_NAMESPACE_BYTES);
+	if (prefix->token_ids ? prefix->block_hashes != NULL :
+				!prefix->block_hashes && prefix->tokens)
+		return vm_fail(EINVAL, "vmem_kv_prefix needs either token_ids or block_hashes");
+	if (prefix->block_hashes &&
+	    (!prefix->block_tokens || !prefix->hash_bytes || prefix->hash_bytes > MAX_HASH_BYTES))
+		return vm_fail(EINVAL,
+			       "vmem_kv_prefix.block_hashes needs block_tokens, and hash_bytes "
+			       "from 1 to %d",
+			       MAX_HASH_BYTES);
+	if (prefix->tokens > kv->config.max_tokens)
+		return vm_fail(E2BIG, "a prefix of %u tokens is longer than max_tokens, %u",
+			       prefix->tokens, kv->config.max_tokens);
+	return 0;
+}
+
+/* *@tokens is the caller's count, which may pass the path's whole blocks. */
+static int read_path(const struct vmem_kv *kv, const struct vmem_kv_prefix *theirs,
+		     struct vm_kv_path *path, uint32_t *tokens)
+{
+	struct vmem_kv_prefix prefix;
+	uint32_t block;
+	int err = vm_kv_usable(kv);
+
+	if (!err)
+		err = vm_sized_read("vmem_kv_prefix", &prefix, sizeof(prefix), theirs,
+				    VM_SIZE_THROUGH(struct vmem_kv_prefix, block_hashes));
+	if (!err)
+		err = check_prefix(kv, &prefix);
+	if (err)
+		return err;
+	block = prefix.block_tokens ? prefix.block_tokens : DEFAULT_BLOCK_TOKENS;
+	*path = (struct vm_kv_path){
+		.space = prefix.namespace_name,
+		.form = { .block_tokens = block, .block_bytes = block * sizeof(uint32_t) },
+		.blocks = (const char *)prefix.token_ids,
+		.steps = VM_KV_HEAD_STEPS + prefix.tokens / block,
+	};
+	if (prefix.block_hashes) {
+		path->form.hashed = true;
+		path->form.block_bytes = prefix.hash_bytes;
+		path->blocks = prefix.block_hashes;
+	}
+	*tokens = prefix.tokens;
+	return 0;
+}
+
+static int check_lengths(const struct vmem_kv *kv, uint32_t sequence, uint32_t tokens,
+			 uint32_t block_tokens)
+{
+	for (uint32_t layer = 0; layer < kv->config.layers; layer++) {
+		uint32_t length = vm_kv_track(kv, sequence, layer)->length;
+
+		if (length < tokens)
+			return vm_fail(
+				EINVAL,
+				"the prefix has %u tokens, but layer %u of sequence %u has %u",
+				tokens, layer, sequence, length);
+		if (kv->state && (length != tokens || tokens % block_tokens))
+			return vm_fail(
+				ENOTSUP,
+				"a recurrent state serves one length: remember all %u tokens "
+				"of sequence %u, in whole blocks (block_tokens may be 1)",
+				length, sequence);
+	}
+	return vm_kv_shape_check_whole(kv, sequence, tokens);
+}
+
+/* Under the lock. */
+static bool is_stored(struct vmem_kv *kv, const struct vm_kv_path *path, uint32_t tokens)
+{
+	uint32_t found;
+
+	vm_kv_entry_find(kv, path, &found);
+	return found == tokens;
+}
+
+/* The sequence's leads will change with its next token, so it leaves the present ones to @entry. */
+static int fill(struct vmem_kv *kv, struct vm_kv_entry *entry, uint32_t sequence, uint32_t tokens,
+		CUstream stream)
+{
+	int err;
+
+	pthread_mutex_lock(&kv->sharing->lock);
+	err = vm_kv_entry_fill(kv, entry, sequence, tokens);
+	pthread_mutex_unlock(&kv->sharing->lock);
+	if (!err)
+		err = vm_kv_own_leads(kv, sequence, stream);
+	return err ? err : VM_CU(kv->gpu->cu, EventRecord, entry->written, stream);
+}
+
+static int remember(struct vmem_kv *kv, uint32_t sequence, const struct vm_kv_path *path,
+		    CUstream stream)
+{
+	uint32_t tokens = (path->steps - VM_KV_HEAD_STEPS) * path->form.block_tokens;
+	struct vm_kv_entry *entry;
+	struct vm_error failure;
+	bool stored;
+	int err;
+
+	pthread_mutex_lock(&kv->sharing->lock);
+	stored = is_stored(kv, path, tokens);
+	pthread_mutex_unlock(&kv->sharing->lock);
+	if (stored)
+		return 0;
+	err = vm_kv_entry_new(kv, path, &entry);
+	if (err)
+		return err;
+	err = fill(kv, entry, sequence, tokens, stream);
+
+	pthread_mutex_lock(&kv->sharing->lock);
+	/* Another thread may have been quicker. */
+	stored = !err && is_stored(kv, path, tokens);
+	if (!err && !stored)
+		err = vm_kv_entry_insert(kv, entry, path);
+	if (err)
+		vm_error_save(&failure, err);
+	if (err || stored)
+		vm_kv_entry_free(kv, entry);
+	pthread_mutex_unlock(&kv->sharing->lock);
+	return err ? vm_error_raise(&failure) : 0;
+}
+
+int vmem_kv_remember(struct vmem_kv *kv, uint32_t sequence, const struct vmem_kv_prefix *prefix,
+		     CUstream stream)
+{
+	struct vm_kv_path path;
+	uint32_t tokens;
+	int err = read_path(kv, prefix, &path, &tokens);
+
+	if (!err)
+		err = vm_kv_enter(kv, "vmem_kv_remember", stream);
+	if (err)
+		return err;
+	err = vm_kv_claim(kv, sequence);
+	if (!err) {
+		err = check_lengths(kv, sequence, tokens, path.form.block_tokens);
+		if (!err)
+			err = remember(kv, sequence, &path, stream);
+		vm_kv_unclaim(kv, sequence);
+	}
+	vm_gpu_leave(kv->gpu);
+	return err;
+}
+
+/* Makes a new sequence name the pages of the longest match. */
+static int borrow(struct vmem_kv *kv, const struct vm_kv_path *path, uint32_t sequence,
+		  CUstream stream, uint32_t *tokens)
+{
+	struct vm_kv_entry *entry;
+	int err = 0;
+
+	pthread_mutex_lock(&kv->sharing->lock);
+	entry = vm_kv_entry_find(kv, path, tokens);
+	if (entry)
+		err = VM_CU(kv->gpu->cu, StreamWaitEvent, stream, entry->written, 0);
+	for (uint32_t area = 0; entry && area < kv->sharing->area_count && !err; area++) {
+		uint64_t bytes = vm_kv_area_bytes(&kv->sharing->areas[area], *tokens);
+
+		err = vm_kv_borrow(kv, sequence, area, entry->rows[area].pages,
+				   vm_div_up(bytes, VMEM_PAGE_SIZE), NULL);
+	}
+	pthread_mutex_unlock(&kv->sharing->lock);
+
+	pthread_mutex_lock(&kv->lock);
+	for (uint32_t layer = 0; layer < kv->config.layers; layer++)
+		vm_kv_track(kv, sequence, layer)->length = *tokens;
+	pthread_mutex_unlock(&kv->lock);
+	return err;
+}
+
+static int recall(struct vmem_kv *kv, const struct vm_kv_path *path, CUstream stream,
+		  uint32_t *result, uint32_t *reused)
+{
+	uint32_t sequence, tokens;
+	int err = vm_kv_begin_sequence(kv, stream, &sequence);
+
+	if (err)
+		return err;
+	err = borrow(kv, path, sequence, stream, &tokens);
+	if (!err && tokens)
+		err = vm_kv_inherit(kv, sequence, stream);
+	err = vm_kv_finish_sequence(kv, sequence, err, stream);
+	if (!err) {
+		*result = sequence;
+		*reused = tokens;
+	}
+	return err;
+}
+
+int vmem_kv_recall(struct vmem_kv *kv, const struct vmem_kv_prefix *prefix, CUstream stream,
+		   uint32_t *sequence, uint32_t *tokens)
+{
+	struct vm_kv_path path;
+	uint32_t wanted;
+	int err = read_path(kv, prefix, &path, &wanted);
+
+	if (!err && (!sequence || !tokens))
+		err = vm_fail(EINVAL, "the pointer for the sequence's %s is null",
+			      sequence ? "length" : "number");
+	if (!err)
+		err = vm_kv_enter(kv, "vmem_kv_recall", stream);
+	if (err)
+		return err;
+	err = recall(kv, &path, stream, sequence, tokens);
+	/* With no room for a page and its copy at once, the caller can still compute the tokens. */
+	if (err == -ENOSPC || err == -E2BIG) {
+		path.steps = 0;
+		err = recall(kv, &path, stream, sequence, tokens);
+	}
+	vm_gpu_leave(kv->gpu);
+	return err;
+}
+
+int vmem_kv_forget(struct vmem_kv *kv, const char *namespace_name)
+{
+	int err = vm_kv_usable(kv);
+
+	if (!err)
+		err = vm_gpu_enter(kv->gpu);
+	if (err)
+		return err;
+	pthread_mutex_lock(&kv->sharing->lock);
+	vm_kv_entries_forget(kv, namespace_name);
+	pthread_mutex_unlock(&kv->sharing->lock);
+	vm_gpu_leave(kv->gpu);
+	return 0;
+}

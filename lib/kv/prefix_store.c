@@ -1,0 +1,252 @@
+// SPDX-License-Identifier: MIT
+/* Keeps the prefix cache's entries, and gives up the oldest, from their ends, when room is needed.
+ */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "kv/prefix.h"
+
+#define NO_BOOKS "no memory for the books of prefixes"
+
+static uint32_t tokens_of(const struct vm_kv_entry *entry, uint64_t steps)
+{
+	return (vm_max(steps, VM_KV_HEAD_STEPS) - VM_KV_HEAD_STEPS) * entry->block_tokens;
+}
+
+int vm_kv_entry_new(struct vmem_kv *kv, const struct vm_kv_path *path, struct vm_kv_entry **result)
+{
+	struct vm_kv_entry *entry =
+		calloc(1, sizeof(*entry) + kv->sharing->area_count * sizeof(*entry->rows));
+	int err;
+
+	if (!entry)
+		return vm_fail(ENOMEM, NO_BOOKS);
+	entry->block_tokens = path->form.block_tokens;
+	entry->passes = calloc(path->steps, sizeof(*entry->passes));
+	err = entry->passes ?
+		      VM_CU(kv->gpu->cu, EventCreate, &entry->written, CU_EVENT_DISABLE_TIMING) :
+		      vm_fail(ENOMEM, NO_BOOKS);
+	if (err) {
+		free(entry->passes);
+		free(entry);
+		return err;
+	}
+	*result = entry;
+	return 0;
+}
+
+/* Keeps the first @steps. Returns how many pages that has freed. */
+static uint64_t cut(struct vmem_kv *kv, struct vm_kv_entry *entry, uint64_t steps)
+{
+	uint64_t freed = 0;
+
+	while (entry->steps > steps)
+		vm_kv_index_leave(&kv->prefixes->index, &entry->passes[--entry->steps]);
+	for (uint32_t area = 0; area < kv->sharing->area_count; area++) {
+		struct vm_kv_row *row = &entry->rows[area];
+		uint64_t bytes =
+			vm_kv_area_bytes(&kv->sharing->areas[area], tokens_of(entry, steps));
+
+		while (row->count > vm_div_up(bytes, VMEM_PAGE_SIZE))
+			freed += vm_kv_unhold(kv, row->pages[--row->count]);
+	}
+	return freed;
+}
+
+uint64_t vm_kv_entry_free(struct vmem_kv *kv, struct vm_kv_entry *entry)
+{
+	uint64_t freed = cut(kv, entry, 0);
+
+	for (uint32_t area = 0; area < kv->sharing->area_count; area++)
+		free(entry->rows[area].pages);
+	vm_list_remove(&entry->link);
+	kv->gpu->cu->EventDestroy(entry->written);
+	free(entry->passes);
+	free(entry);
+	return freed;
+}
+
+int vm_kv_entry_fill(struct vmem_kv *kv, struct vm_kv_entry *entry, uint32_t sequence,
+		     uint32_t tokens)
+{
+	for (uint32_t area = 0; area < kv->sharing->area_count; area++) {
+		uint64_t bytes = vm_kv_area_bytes(&kv->sharing->areas[area], tokens);
+		uint64_t count = vm_div_up(bytes, VMEM_PAGE_SIZE);
+		struct vm_kv_row *row = &entry->rows[area];
+		int err = vm_kv_lend(kv, sequence, area, bytes, bytes);
+
+		if (err)
+			return err;
+		row->pages = calloc(count, sizeof(struct vm_kv_page *));
+		if (!row->pages)
+			return vm_fail(ENOMEM, NO_BOOKS);
+		for (; row->count < count; row->count++) {
+			row->pages[row->count] = vm_kv_row(kv, sequence, area)->pages[row->count];
+			err = vm_kv_hold(kv, row->pages[row->count],
+					 vm_kv_address(kv, sequence, area) +
+						 row->count * VMEM_PAGE_SIZE);
+			if (err)
+				return err;
+		}
+	}
+	return 0;
+}
+
+static struct vm_kv_entry *entry_at(const struct vm_list *link)
+{
+	return container_of(link, struct vm_kv_pass, link)->entry;
+}
+
+int vm_kv_entry_insert(struct vmem_kv *kv, struct vm_kv_entry *entry, const struct vm_kv_path *path)
+{
+	const struct vm_kv_node *parent = NULL;
+
+	for (; entry->steps < path->steps; entry->steps++) {
+		struct vm_kv_pass *pass = &entry->passes[entry->steps];
+		int err = vm_kv_index_enter(&kv->prefixes->index, path, entry->steps, parent, pass);
+
+		if (err)
+			return err;
+		pass->entry = entry;
+		parent = pass->node;
+	}
+	vm_list_push_back(&kv->prefixes->entries, &entry->link);
+	/* An entry was alone on its last node, so it is the one that came before ours there. */
+	for (uint64_t step = VM_KV_HEAD_STEPS; step < entry->steps && !kv->state; step++) {
+		const struct vm_kv_pass *pass = &entry->passes[step];
+
+		if (pass->link.next != &pass->node->passes &&
+		    entry_at(pass->link.next)->steps == step + 1)
+			vm_kv_entry_free(kv, entry_at(pass->link.next));
+	}
+	return 0;
+}
+
+/* The newest entry that can serve a prefix which ends at @node, after @steps. */
+static struct vm_kv_entry *server_at(const struct vmem_kv *kv, const struct vm_kv_node *node,
+				     uint64_t steps)
+{
+	vm_list_for_each(link, &node->passes) {
+		if (!kv->state || entry_at(link)->steps == steps)
+			return entry_at(link);
+	}
+	return NULL;
+}
+
+struct vm_kv_entry *vm_kv_entry_find(struct vmem_kv *kv, const struct vm_kv_path *path,
+				     uint32_t *tokens)
+{
+	const struct vm_kv_node *node = NULL, *next;
+	uint64_t steps = 0;
+
+	while (steps < path->steps &&
+	       (next = vm_kv_index_find(&kv->prefixes->index, path, steps, node))) {
+		node = next;
+		steps++;
+	}
+	for (; steps > VM_KV_HEAD_STEPS; steps--, node = node->parent) {
+		struct vm_kv_entry *entry = server_at(kv, node, steps);
+
+		if (!entry)
+			continue;
+		vm_list_remove(&entry->link);
+		vm_list_push_back(&kv->prefixes->entries, &entry->link);
+		*tokens = tokens_of(entry, steps);
+		return entry;
+	}
+	*tokens = 0;
+	return NULL;
+}
+
+void vm_kv_entries_forget(struct vmem_kv *kv, const char *space)
+{
+	const struct vm_kv_path path = { .space = space };
+	uintptr_t root =
+		space ? (uintptr_t)vm_kv_index_find(&kv->prefixes->index, &path, 0, NULL) : 0;
+
+	vm_list_for_each_safe(link, &kv->prefixes->entries) {
+		struct vm_kv_entry *entry = container_of(link, struct vm_kv_entry, link);
+
+		if (!space || (uintptr_t)entry->passes[0].node == root)
+			vm_kv_entry_free(kv, entry);
+	}
+}
+
+/* Giving up an entry frees nothing if live sequences name all its pages. */
+static bool has_idle_page(const struct vmem_kv *kv, const struct vm_kv_entry *entry)
+{
+	for (uint32_t area = 0; area < kv->sharing->area_count; area++) {
+		for (uint64_t i = entry->rows[area].count; i > 0; i--) {
+			if (!entry->rows[area].pages[i - 1]->sequences)
+				return true;
+		}
+	}
+	return false;
+}
+
+/* The steps that are left without the entry's last page; 0 if they would be of no use. */
+static uint64_t steps_before_last_page(const struct vmem_kv *kv, const struct vm_kv_entry *entry)
+{
+	const struct vm_kv_area *area = &kv->sharing->areas[0];
+	uint64_t bytes = (entry->rows[0].count - 1) * VMEM_PAGE_SIZE;
+	uint64_t tokens = (bytes - vm_min(bytes, area->lead_bytes)) / area->token_bytes;
+	uint64_t steps = VM_KV_HEAD_STEPS + tokens / entry->block_tokens;
+	const struct vm_list *passes = &entry->passes[steps - 1].node->passes;
+
+	return kv->state || steps == VM_KV_HEAD_STEPS || passes->next != passes->prev ? 0 : steps;
+}
+
+static uint64_t shrink(struct vmem_kv *kv, struct vm_kv_entry *entry, uint64_t pages)
+{
+	uint64_t freed = 0;
+
+	while (freed < pages && has_idle_page(kv, entry)) {
+		uint64_t steps = steps_before_last_page(kv, entry);
+
+		if (!steps)
+			return freed + vm_kv_entry_free(kv, entry);
+		freed += cut(kv, entry, steps);
+	}
+	return freed;
+}
+
+static bool reclaim(struct vm_reclaimer *reclaimer, uint64_t bytes)
+{
+	struct vm_kv_prefixes *prefixes = container_of(reclaimer, struct vm_kv_prefixes, reclaimer);
+	struct vmem_kv *kv = prefixes->kv;
+	uint64_t pages = vm_max(vm_div_up(bytes, VMEM_PAGE_SIZE), 1), freed = 0;
+
+	pthread_mutex_lock(&kv->sharing->lock);
+	vm_list_for_each_safe(link, &prefixes->entries) {
+		freed += shrink(kv, container_of(link, struct vm_kv_entry, link), pages - freed);
+		if (freed >= pages)
+			break;
+	}
+	pthread_mutex_unlock(&kv->sharing->lock);
+	return freed > 0;
+}
+
+int vm_kv_prefixes_create(struct vmem_kv *kv)
+{
+	struct vm_kv_prefixes *prefixes = calloc(1, sizeof(*prefixes));
+
+	if (!prefixes)
+		return vm_fail(ENOMEM, NO_BOOKS);
+	kv->prefixes = prefixes;
+	prefixes->kv = kv;
+	prefixes->reclaimer.reclaim = reclaim;
+	vm_kv_index_init(&prefixes->index);
+	vm_list_init(&prefixes->entries);
+	vm_reclaimer_add(kv->vm, &prefixes->reclaimer);
+	return 0;
+}
+
+void vm_kv_prefixes_destroy(struct vmem_kv *kv)
+{
+	if (!kv->prefixes)
+		return;
+	vm_reclaimer_remove(kv->vm, &kv->prefixes->reclaimer);
+	vm_kv_entries_forget(kv, NULL);
+	vm_kv_index_destroy(&kv->prefixes->index);
+	free(kv->prefixes);
+}

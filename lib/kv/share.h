@@ -1,0 +1,145 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Pages that several sequences, or a sequence and the prefix cache, name at once.
+ *
+ * 1. Bytes that were lent are never written again, even once every borrower is gone: a borrower's
+ *    work may still be queued, on any stream. A writer takes a copy of the page first.
+ * 2. A row's `frozen` bytes lie below the end of each of its layers, so growth never needs a copy.
+ *    A sequence copies its last page when it inherits it, and when it is cut back into it.
+ * 3. An area's lead is shared only within a call, by the end of which each side has its own.
+ *
+ * `lock` guards the pages, the rows, the shelf and the prefix cache. It is taken after the cache's
+ * own, and never held across vmem_acquire(), which may call the reclaimer. Whoever changes a row's
+ * `frozen` also excludes all calls on that sequence, so a call reads it with no lock.
+ */
+#ifndef VM_KV_SHARE_H
+#define VM_KV_SHARE_H
+
+#include <pthread.h>
+
+#include "kv/cache.h"
+
+/* A region with a slot for each sequence: the groups of layers, then the recurrent state if any. */
+struct vm_kv_area {
+	char *base;
+	uint64_t slot_bytes;
+	uint64_t token_bytes; /* 0 for the state */
+	/* Ahead of the tokens, and rewritten as they come: all of the state, or INT4's fine tokens.
+	 */
+	uint64_t lead_bytes;
+	uint32_t first_layer;
+	uint32_t layers;
+};
+
+struct vm_kv_page {
+	uint64_t seen; /* the stamp of the last count that met it */
+	uint32_t sequences;
+	uint32_t holds; /* by prefixes and running copies, which reach it on the shelf */
+	uint32_t place; /* on the shelf, while it is held */
+};
+
+/* The first pages of one area, of a sequence or a prefix. A null page was never lent. */
+struct vm_kv_row {
+	struct vm_kv_page **pages;
+	uint64_t count;
+	uint64_t frozen; /* bytes from the start that others may rely on */
+};
+
+struct vm_kv_sharing {
+	pthread_mutex_t lock;
+	struct vm_kv_row *rows; /* [slot][area] */
+	uint64_t stamps;
+
+	/* Addresses for pages that no sequence may name. Reserved at its first use. */
+	char *shelf;
+	uint32_t *vacant;
+	uint32_t vacant_count;
+	uint32_t places;
+	uint32_t places_used; /* ever */
+
+	uint32_t area_count;
+	struct vm_kv_area areas[];
+};
+
+static inline struct vm_kv_row *vm_kv_row(const struct vmem_kv *kv, uint32_t sequence,
+					  uint32_t area)
+{
+	return &kv->sharing->rows[(size_t)sequence * kv->sharing->area_count + area];
+}
+
+static inline char *vm_kv_address(const struct vmem_kv *kv, uint32_t sequence, uint32_t area)
+{
+	return kv->sharing->areas[area].base + sequence * kv->sharing->areas[area].slot_bytes;
+}
+
+/* The bytes that @tokens in every layer take of an area. */
+static inline uint64_t vm_kv_area_bytes(const struct vm_kv_area *area, uint64_t tokens)
+{
+	return tokens ? area->lead_bytes + tokens * area->token_bytes : 0;
+}
+
+/* share.c */
+
+/* Once the regions are reserved. The second also takes a cache for which the first has failed. */
+int vm_kv_sharing_create(struct vmem_kv *kv);
+void vm_kv_sharing_destroy(struct vmem_kv *kv);
+
+/* These need the lock. */
+
+/* Readies the pages under a sequence's first @bytes for others, who rely on @frozen of them. */
+int vm_kv_lend(struct vmem_kv *kv, uint32_t sequence, uint32_t area, uint64_t bytes,
+	       uint64_t frozen);
+
+/* Makes an empty row name @count pages, which are at @from, or on the shelf if that is null. */
+int vm_kv_borrow(struct vmem_kv *kv, uint32_t sequence, uint32_t area,
+		 struct vm_kv_page *const *pages, uint64_t count, const char *from);
+
+/* Puts the page at @address on the shelf, unless it is there. */
+int vm_kv_hold(struct vmem_kv *kv, struct vm_kv_page *page, const char *address);
+
+/* True if that was the page's last name, so that its memory is free. */
+bool vm_kv_unhold(struct vmem_kv *kv, struct vm_kv_page *page);
+
+/* These take it. */
+
+/*
+ * Gives a claimed sequence copies of the lent pages under bytes [start, end). Bytes from @keep on
+ * become zeros. After a failure it has the same bytes as before, below @keep.
+ */
+int vm_kv_own(struct vmem_kv *kv, uint32_t sequence, uint32_t area, uint64_t start, uint64_t end,
+	      uint64_t keep, CUstream stream);
+
+/* Gives a claimed sequence copies of the pages that its areas' leads lie in. */
+int vm_kv_own_leads(struct vmem_kv *kv, uint32_t sequence, CUstream stream);
+
+/* Takes those pages back instead, from forks whose copies are queued ahead of its next write. */
+void vm_kv_regain_leads(struct vmem_kv *kv, uint32_t sequence);
+
+/* Discards whole pages [start, end) of a sequence. Others who name them keep them. */
+int vm_kv_discard(struct vmem_kv *kv, uint32_t sequence, uint32_t area, uint64_t start,
+		  uint64_t end);
+
+/* Readies a claimed sequence to be cut to @tokens and to grow from there. No byte changes. */
+int vm_kv_thaw(struct vmem_kv *kv, uint32_t sequence, uint32_t tokens, CUstream stream);
+
+/* A running call does this before it leases @spans, which copies what it would write of others'. */
+int vm_kv_own_spans(struct vmem_kv *kv, const struct vmem_span *spans, uint32_t count,
+		    CUstream stream);
+
+/*
+ * The bytes of a span's pages that a lease has already, under other addresses. *@stamp names the
+ * lease, and starts as 0. With @adding, the span becomes part of it.
+ */
+uint64_t vm_kv_repeated(struct vmem_kv *kv, const struct vmem_span *span, uint64_t *stamp,
+			bool adding);
+
+/* fork.c */
+
+/* The end of a sequence's shortest and longest layer in an area, if cut to @tokens. */
+void vm_kv_ends(const struct vmem_kv *kv, uint32_t sequence, uint32_t area, uint32_t tokens,
+		uint64_t *least, uint64_t *most);
+
+/* A claimed sequence has borrowed its pages, and has its lengths: copies those that it ends in. */
+int vm_kv_inherit(struct vmem_kv *kv, uint32_t sequence, CUstream stream);
+
+#endif
