@@ -31,6 +31,9 @@ static void in_parent(void)
 static void in_child(void)
 {
 	fork_generation++;
+	/* Or the child's copy would keep the parent's charges after vmem_close(). */
+	vm_list_for_each(link, &pagers)
+		vm_node_close(&container_of(link, struct vmem, in_process)->ledger.node);
 	vm_list_init(&pagers);
 	closed = (struct vmem_stats){ 0 };
 	stats_path[0] = '\0';

@@ -228,7 +228,8 @@ static int check_request(struct vmem *vm, size_t size, unsigned int flags)
 			       VM_SIZE(LARGEST_REGION));
 	if (flags & VMEM_RESERVE_CPU && !vm->ledger.node.attached)
 		return vm_fail(ENOTSUP, "a CPU region needs the vmem kernel module: load vmem.ko, "
-					"and let this user open " VMEM_DEVICE_PATH);
+					"let this user open " VMEM_DEVICE_PATH
+					", and do not set VMEM_MODULE=off");
 	if (flags & VMEM_RESERVE_CPU && !vm->limits.host)
 		return vm_fail(ENOTSUP, "a CPU region needs RAM: raise VMEM_HOST_LIMIT");
 	return 0;

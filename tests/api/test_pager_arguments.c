@@ -2,6 +2,7 @@
 /* Bad arguments are refused by name and change nothing; structs may be older or newer than ours. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "support/pager.h"
 
@@ -309,6 +310,23 @@ static void bad_advice_changes_nothing(void **state)
 	expect_pages(region, 2, 1);
 }
 
+static void what_needs_the_module_says_so(void **state)
+{
+	struct vmem_config config = pager_config(2, 2, 0);
+	void *addr;
+	int err;
+
+	if (access("/dev/vmem", F_OK) == 0)
+		skip();
+	setenv("VMEM_MODULE", "on", 1);
+	err = vmem_open(&config, &vm);
+	unsetenv("VMEM_MODULE");
+	assert_fails(err, ENODEV, "load vmem.ko");
+	open_pager(2, 2, 0);
+	assert_string_equal(stats().module, "off");
+	assert_fails(vmem_reserve(vm, PAGE, VMEM_RESERVE_CPU, &addr), ENOTSUP, "load vmem.ko");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -333,6 +351,7 @@ int main(void)
 		pager_test(bad_spans_are_refused_whole),
 		pager_test(span_may_not_run_into_the_next_region),
 		pager_test(bad_advice_changes_nothing),
+		pager_test(what_needs_the_module_says_so),
 	};
 
 	return run_pager_tests(tests);
