@@ -2,27 +2,41 @@
 /*
  * CPU regions: serving the faults that the module reports.
  *
- * A load maps the page's host frame read-only, beside whatever other copies it has. A store makes
- * that frame the only copy. A lease, or any move of the frame, takes the mapping away again.
+ * A load maps the page's host frame, read-only if the page has other copies. A store makes that
+ * frame the only copy. A lease, or any move of the frame, takes the mapping away again.
  */
 #include "pager/mover.h"
 
 #define MOST_PAGES_AHEAD 32
 
+static struct vm_mapping *toucher(struct vm_list *link)
+{
+	return container_of(link, struct vm_mapping, as_touched);
+}
+
+/* Faults queue in their order, ahead of every guess. */
 static void want(struct vmem *vm, struct vm_mapping *mapping, enum vm_touch touch)
 {
+	struct vm_list *before = &vm->touched;
+
 	if (mapping->touch >= touch)
 		return;
 	mapping->touch = touch;
 	vm_list_remove(&mapping->as_touched);
 	if (touch >= VM_CPU_READ)
-		vm_list_push_front(&vm->touched, &mapping->as_touched);
-	else
-		vm_list_push_back(&vm->touched, &mapping->as_touched);
+		do
+			before = before->next;
+		while (before != &vm->touched && toucher(before)->touch >= VM_CPU_READ);
+	vm_list_push_back(before, &mapping->as_touched);
 }
 
-static void forget(struct vm_mapping *mapping)
+static void forget(struct vmem *vm, struct vm_mapping *mapping)
 {
+	/* Leases stand back for faults. */
+	if (mapping->touch >= VM_CPU_READ)
+		pthread_cond_broadcast(&vm->changed);
+	if (vm->mover.first_fault == mapping)
+		vm->mover.first_fault = NULL;
 	mapping->touch = VM_UNTOUCHED;
 	vm_list_remove(&mapping->as_touched);
 }
@@ -31,7 +45,7 @@ void vm_cpu_refuse(struct vmem *vm, struct vm_mapping *mapping)
 {
 	if (mapping->touch >= VM_CPU_READ)
 		vm_node_fail(&vm->ledger.node, mapping->address, mapping->page->size);
-	forget(mapping);
+	forget(vm, mapping);
 }
 
 void vm_cpu_hide(struct vmem *vm, struct vm_page *page)
@@ -118,6 +132,13 @@ static int make_writable(struct vmem *vm, struct vm_page *page)
 	return VM_DONE;
 }
 
+/* A store would then change nothing in the books, and need not fault. */
+static bool writable_already(struct vmem *vm, const struct vm_page *page)
+{
+	return !page->frame && !page->slots && !page->transfer &&
+	       vm_frame_idle(vm, page->host) == 1;
+}
+
 static int expose(struct vmem *vm, struct vm_mapping *mapping, bool write)
 {
 	struct vm_page *page = mapping->page;
@@ -158,24 +179,27 @@ static int serve(struct vmem *vm, struct vm_mapping *mapping)
 	vm->mover.serving = NULL;
 	if (step == VM_DONE && write)
 		step = make_writable(vm, page);
-	return step == VM_DONE ? expose(vm, mapping, write) : step;
+	return step == VM_DONE ? expose(vm, mapping, write || writable_already(vm, page)) : step;
 }
 
 int vm_touch_step(struct vmem *vm)
 {
+	vm->mover.first_fault = NULL;
 	vm_list_for_each(link, &vm->touched) {
-		struct vm_mapping *mapping = container_of(link, struct vm_mapping, as_touched);
+		struct vm_mapping *mapping = toucher(link);
 		bool owed = mapping->touch >= VM_CPU_READ;
 		int step = serve(vm, mapping);
 
+		if (step == VM_WAIT && owed && !mapping->page->pins && !vm->mover.first_fault)
+			vm->mover.first_fault = mapping;
 		if (step == VM_WAIT)
 			continue;
 		if (step < 0 && owed)
 			vm_cpu_refuse(vm, mapping);
-		else if (step != VM_MOVED && (owed || mapping->touch < VM_CPU_READ))
-			forget(mapping);
-		if (step != VM_MOVED && owed)
-			pthread_cond_broadcast(&vm->changed);
+		/* A guess may have become a fault while the lock was dropped. */
+		else if (mapping->page->exposed >= mapping->touch ||
+			 (step != VM_MOVED && mapping->touch < VM_CPU_READ))
+			forget(vm, mapping);
 		return VM_MOVED;
 	}
 	return VM_DONE;

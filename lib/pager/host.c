@@ -16,9 +16,17 @@ static struct vm_page *page_of(struct vm_entry *entry)
 	return container_of(entry, struct vm_page, on_host);
 }
 
+/* The page that a CPU has waited for longest, if it has a frame and so will soon be served. */
+static const struct vm_page *nearly_served(const struct vmem *vm)
+{
+	const struct vm_page *page = vm->mover.first_fault ? vm->mover.first_fault->page : NULL;
+
+	return page && page->host ? page : NULL;
+}
+
 static bool untouchable(const struct vmem *vm, const struct vm_page *page)
 {
-	return page->busy || page == vm->mover.serving;
+	return page->busy || page == vm->mover.serving || page == nearly_served(vm);
 }
 
 bool vm_page_about_to_load(const struct vmem *vm, const struct vm_page *page)
@@ -127,7 +135,7 @@ int vm_host_take(struct vmem *vm, uint32_t size, enum vm_urgency urgency, struct
 	step = evict_to_disk(vm, size, urgency, true);
 	if (step == VM_FULL)
 		step = drop_disk_double(vm);
-	return step == VM_FULL && transfers_under_way(vm) ? VM_WAIT : step;
+	return step == VM_FULL && (transfers_under_way(vm) || nearly_served(vm)) ? VM_WAIT : step;
 }
 
 int vm_host_shed(struct vmem *vm, uint64_t size)

@@ -201,6 +201,7 @@ struct vmem {
 		bool listening;
 		bool suspended;
 		atomic_bool busy; /* since the last report */
+		bool was_busy;    /* in the period before that */
 		uint32_t prefetch_depth;
 	} ledger;
 
@@ -213,8 +214,11 @@ struct vmem {
 		bool served;                   /* a demand, since callers were last told */
 		bool polling;                  /* it waits for the GPU, which wakes nobody */
 		const struct vm_page *serving; /* whose host frame it must not take */
-		struct vm_frame *in_hand;      /* a host frame that it is copying into */
-		uint64_t cautious_until;       /* in ns: guesses pause after one has failed */
+		/* Nor this one's, or two that need one frame could take it from each other for
+		 * ever. */
+		const struct vm_mapping *first_fault;
+		struct vm_frame *in_hand; /* a host frame that it is copying into */
+		uint64_t cautious_until;  /* in ns: guesses pause after one has failed */
 	} mover;
 
 	struct vmem_moved_bytes moved;
