@@ -2,6 +2,7 @@
 /* What callers tell the pager about pages that they are not leasing: hints and advice. */
 #include "pager/claim.h"
 #include "pager/mover.h"
+#include "pager/standing.h"
 
 /* Hints of one call go in together, after every one that is due no later. */
 static struct vm_list *place_for(struct vmem *vm, uint64_t deadline)
@@ -71,6 +72,7 @@ int vm_prefetch_by(struct vmem *vm, const struct vmem_span *spans, size_t count,
 
 	if (err)
 		return err;
+	vm_note_busy(vm);
 	err = count && !spans ? vm_fail(EINVAL, "vmem_prefetch: spans is null") :
 				prefetch(vm, spans, count, deadline_ns);
 	vm_leave(vm);

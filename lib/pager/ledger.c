@@ -33,11 +33,21 @@ static int charge(struct vmem *vm, struct vm_pool *pool, uint64_t total, unsigne
 	return err;
 }
 
+/*
+ * A charge makes a client busy. An idle one that prefetched would thus never be idle, and would
+ * take back what it had just been asked for.
+ */
+static bool only_guessing(const struct vmem *vm, const struct vm_pool *pool)
+{
+	return pool == &vm->device && !vm->ledger.busy && !vm->ledger.was_busy &&
+	       vm_list_empty(&vm->leases) && !vm_callers_wait(vm);
+}
+
 bool vm_ledger_cover(struct vmem *vm, struct vm_pool *pool, uint64_t total)
 {
 	if (!vm->ledger.node.attached || total <= pool->account.charged)
 		return true;
-	if (pool->account.insisting) {
+	if (pool->account.insisting || only_guessing(vm, pool)) {
 		pool->account.refused = true;
 		return false;
 	}

@@ -59,6 +59,7 @@ static void report(struct vmem *vm, const struct vmem_ioc_orders *orders)
 	bool busy = atomic_exchange(&vm->ledger.busy, false) || !vm_list_empty(&vm->leases);
 	bool alive = orders->faults_waiting && !vm->broken.code;
 
+	vm->ledger.was_busy = busy;
 	if (busy || alive)
 		vm_node_report(&vm->ledger.node,
 			       (busy ? VMEM_REPORT_BUSY : 0) | (alive ? VMEM_REPORT_ALIVE : 0));

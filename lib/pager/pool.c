@@ -34,6 +34,20 @@ void vm_pool_init(struct vmem *vm, struct vm_pool *pool, unsigned int account)
 	vm_list_init(&pool->doomed);
 }
 
+/*
+ * What the pool must keep, whoever asks, for every order of access to go on working: the bytes that
+ * the other tiers have no room for. Standing pages are used where they are, and need none.
+ */
+static uint64_t indispensable(const struct vm_pool *pool)
+{
+	const struct vmem *vm = pool->vm;
+	uint64_t needed = vm->tally[VM_PROMISED] + pool->limit;
+
+	if (pool == &vm->host)
+		needed += vm->device.limit - vm_min(vm->device.limit, vm->device.account.target);
+	return vm->tally[VM_STANDING] ? 0 : needed - vm_min(needed, vm->capacity);
+}
+
 uint64_t vm_pool_goal(const struct vm_pool *pool)
 {
 	const struct vmem *vm = pool->vm;
@@ -45,6 +59,8 @@ uint64_t vm_pool_goal(const struct vm_pool *pool)
 	/* No page can move without a frame in RAM for it, and one for the page that makes way. */
 	if (pool == &vm->host && vm_callers_wait(vm))
 		least += 2 * vm->large_page;
+	if (pool->account.target != VM_NO_TARGET)
+		least = vm_max(least, indispensable(pool));
 	return vm_min(pool->limit, vm_max(least, vm_min(pool->account.target, pool->own_target)));
 }
 
