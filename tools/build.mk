@@ -2,7 +2,7 @@
 # The vmem command, and one program per tools/examples/*.c. They call the shared library, and take
 # only helpers such as the driver's table from its objects.
 
-TOOL_OBJECTS := $(call objects,$(foreach part,cli run replay bench,tools/$(part)/*.c))
+TOOL_OBJECTS := $(call objects,$(foreach part,cli run replay bench top tune,tools/$(part)/*.c))
 TOOL_LIBS := -ljansson -lcsv $(LIB_LIBS)
 # The command without its main(), for tests of its parts.
 TOOL_PARTS := $(BUILD)/obj/tools.a

@@ -21,6 +21,8 @@ enum status {
 int run_main(int argc, char **argv);
 int replay_main(int argc, char **argv);
 int bench_main(int argc, char **argv);
+int top_main(int argc, char **argv);
+int tune_main(int argc, char **argv);
 
 /*
  * The command's error text (vm_fail(), vm_error_text()) is apart from the shared library's. This

@@ -51,6 +51,20 @@ static void print_default(const struct flag *flag)
 		printf(" (default: %" PRIu64 ")", *flag->number);
 }
 
+static void print_settings(void)
+{
+	printf("\nSettings, which are also variables (--%s is %s):\n", vm_settings[0].flag,
+	       vm_settings[0].variable);
+	for (int id = 0; id < VM_SET_COUNT; id++) {
+		const struct vm_setting *setting = &vm_settings[id];
+		bool plain = setting->kind == VM_KIND_SWITCH;
+
+		print_flag(setting->flag, plain ? NULL : setting->argument, setting->help);
+		putchar('\n');
+	}
+	puts("\nA SIZE is binary, as in 512M, 1.5G or 8GiB; a limit may be a share, as in 80%.");
+}
+
 static void print_help(const struct usage *usage)
 {
 	printf("Usage: vmem %s [flags]%s%s%s\n\n%s\n%s", usage->command, usage->operand ? " " : "",
@@ -63,16 +77,8 @@ static void print_help(const struct usage *usage)
 	}
 	if (!usage->takes_command)
 		print_flag("json", NULL, "print the result as JSON\n");
-	printf("\nSettings, which are also variables (--%s is %s):\n", vm_settings[0].flag,
-	       vm_settings[0].variable);
-	for (int id = 0; id < VM_SET_COUNT; id++) {
-		const struct vm_setting *setting = &vm_settings[id];
-		bool plain = setting->kind == VM_KIND_SWITCH;
-
-		print_flag(setting->flag, plain ? NULL : setting->argument, setting->help);
-		putchar('\n');
-	}
-	puts("\nA SIZE is binary, as in 512M, 1.5G or 8GiB; a limit may be a share, as in 80%.");
+	if (!usage->without_settings)
+		print_settings();
 	if (usage->examples)
 		printf("\nExamples:\n%s", usage->examples);
 }
@@ -168,7 +174,7 @@ static int parse_flag(const struct usage *usage, const char *word, struct cursor
 		if (strcmp(name, flag->name) == 0)
 			return set_flag(flag, at);
 	}
-	for (int id = 0; id < VM_SET_COUNT; id++) {
+	for (int id = 0; id < VM_SET_COUNT && !usage->without_settings; id++) {
 		if (strcmp(name, vm_settings[id].flag) == 0)
 			return set_setting(id, at);
 	}

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A subcommand's flags: one table gives the parser and --help. The settings are always included. */
+/* A subcommand's flags: one table gives the parser and --help. The settings are added to it. */
 #ifndef TOOLS_CLI_FLAGS_H
 #define TOOLS_CLI_FLAGS_H
 
@@ -53,6 +53,7 @@ struct usage {
 	const char *examples;     /* whole lines, or null */
 	const struct flag *flags; /* or null */
 	bool takes_command; /* the operand starts a command line, so flags end there; no --json */
+	bool without_settings; /* it opens no pager, so their flags would do nothing */
 };
 
 struct arguments {

@@ -14,6 +14,8 @@ static const struct command {
 	{ "run", run_main, "run a CUDA program with more memory than its GPU has" },
 	{ "replay", replay_main, "decode a request trace over a paged KV cache" },
 	{ "bench", bench_main, "measure one part of vmem beside its baseline" },
+	{ "top", top_main, "show how programs share GPU memory and pinned RAM" },
+	{ "tune", tune_main, "set the limits by which they share it" },
 };
 
 static void print_help(FILE *out)

@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: MIT
+/* A snapshot of the module, as tables for people. */
+#include "top/table.h"
+
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/size.h"
+#include "base/util.h"
+#include "top/sysfs.h"
+
+#define MOST_COLUMNS 16
+#define SHORT_POOL_NAME 12 /* "GPU-" and the UUID's first group */
+
+/* Those before NUMBER stand to the left. */
+enum style { TEXT, POOL, USER, NUMBER, SIZE };
+
+struct column {
+	const char *title; /* null ends a table */
+	const char *key;
+	enum style style;
+	bool optional; /* left out while every row has zero or null */
+};
+
+/* clang-format off */
+static const struct column pool_columns[] = {
+	{ "POOL", "name", TEXT, false },
+	{ "USED", "used", SIZE, false },
+	{ "CAPACITY", "capacity", SIZE, false },
+	{ "PEAK", "peak", SIZE, false },
+	{ "RECLAIMED", "reclaimed", SIZE, false },
+	{ "WAITS", "waits", NUMBER, true },
+	{ "STALLS", "stalls", NUMBER, true },
+	{ 0 },
+};
+
+static const struct column rule_columns[] = {
+	{ "POOL", "pool", POOL, false },
+	{ "USED", "used", SIZE, false },
+	{ "MIN", "minimum", SIZE, false },
+	{ "MAX", "maximum", SIZE, false },
+	{ "PRI", "priority", NUMBER, false },
+	{ "RULE", "name", TEXT, false },
+	{ 0 },
+};
+
+static const struct column client_columns[] = {
+	{ "ID", "id", NUMBER, false },
+	{ "PID", "pid", NUMBER, false },
+	{ "USER", "uid", USER, false },
+	{ "POOL", "pool", POOL, false },
+	{ "STATE", "state", TEXT, false },
+	{ "PRI", "priority", NUMBER, true },
+	{ "GPU", "device_used", SIZE, false },
+	{ "GPU-MIN", "device_minimum", SIZE, true },
+	{ "GPU-MAX", "device_maximum", SIZE, true },
+	{ "RAM", "host_used", SIZE, false },
+	{ "RAM-MIN", "host_minimum", SIZE, true },
+	{ "RAM-MAX", "host_maximum", SIZE, true },
+	{ "FAULTS", "faults", NUMBER, true },
+	{ "NAME", "name", TEXT, false },
+	{ 0 },
+};
+/* clang-format on */
+
+static json_t *short_pool_name(const char *name)
+{
+	const char *twin = strchr(name, '.');
+
+	return json_sprintf("%.*s%s", SHORT_POOL_NAME, name, twin ? twin : "");
+}
+
+static json_t *cell_of(const json_t *row, const struct column *column)
+{
+	json_t *value = json_object_get(row, column->key);
+	const struct passwd *user;
+
+	if (json_is_null(value))
+		return json_string("-");
+	if (column->style == TEXT)
+		return json_incref(value);
+	if (column->style == POOL)
+		return short_pool_name(json_string_value(value));
+	if (column->style == SIZE)
+		return json_string(VM_SIZE(json_integer_value(value)));
+	user = column->style == USER ? getpwuid(json_integer_value(value)) : NULL;
+	return user ? printable(user->pw_name) :
+		      json_sprintf("%" JSON_INTEGER_FORMAT, json_integer_value(value));
+}
+
+static bool is_shown(const json_t *rows, const struct column *column)
+{
+	bool limit = strstr(column->key, "maximum");
+
+	for (size_t i = 0; i < json_array_size(rows); i++) {
+		const json_t *value = json_object_get(json_array_get(rows, i), column->key);
+
+		if (limit ? !json_is_null(value) : json_integer_value(value) != 0)
+			return true;
+	}
+	return !column->optional;
+}
+
+/* @cells has the title and then each row's text, for one column after another. */
+static void print_cells(FILE *out, const json_t *cells, const int *widths, size_t columns)
+{
+	size_t lines = json_array_size(cells) / columns;
+
+	for (size_t line = 0; line < lines; line++) {
+		for (size_t i = 0; i < columns; i++) {
+			bool last = i + 1 == columns;
+
+			fprintf(out, "%*s%s", last && widths[i] < 0 ? 0 : widths[i],
+				json_string_value(json_array_get(cells, i * lines + line)),
+				last ? "\n" : "  ");
+		}
+	}
+}
+
+static int print_table(FILE *out, const struct column *column, const json_t *rows)
+{
+	json_t *cells = json_array();
+	int widths[MOST_COLUMNS], failed = 0;
+	size_t count = 0;
+
+	for (; column->title; column++) {
+		size_t width = strlen(column->title);
+
+		if (!is_shown(rows, column))
+			continue;
+		failed |= json_array_append_new(cells, json_string(column->title));
+		for (size_t i = 0; i < json_array_size(rows); i++) {
+			json_t *cell = cell_of(json_array_get(rows, i), column);
+
+			width = vm_max(width, json_string_length(cell));
+			failed |= json_array_append_new(cells, cell);
+		}
+		widths[count++] = column->style < NUMBER ? -(int)width : (int)width;
+	}
+	if (!failed && count)
+		print_cells(out, cells, widths, count);
+	json_decref(cells);
+	return failed;
+}
+
+static int print_rules(FILE *out, const json_t *pools)
+{
+	json_t *rows = json_array(), *pool, *rule;
+	size_t i, j;
+	int failed = 0;
+
+	json_array_foreach(pools, i, pool) {
+		json_array_foreach(json_object_get(pool, "rules"), j, rule) {
+			json_t *row = json_copy(rule);
+
+			failed |= json_object_set(row, "pool", json_object_get(pool, "name"));
+			failed |= json_array_append_new(rows, row);
+		}
+	}
+	if (!failed && json_array_size(rows)) {
+		failed = print_table(out, rule_columns, rows);
+		fputc('\n', out);
+	}
+	json_decref(rows);
+	return failed;
+}
+
+static int largest_first(const void *a, const void *b)
+{
+	const json_t *x = *(json_t *const *)a, *y = *(json_t *const *)b;
+	json_int_t order = number_at(y, "device_used") - number_at(x, "device_used");
+
+	if (!order)
+		order = number_at(x, "id") - number_at(y, "id");
+	return (order > 0) - (order < 0);
+}
+
+static int print_clients(FILE *out, const json_t *clients)
+{
+	size_t count = json_array_size(clients);
+	json_t **sorted, *rows;
+	int failed = 0;
+
+	if (!count)
+		return fputs("No program is using the module.\n", out) < 0;
+	sorted = calloc(count, sizeof(void *));
+	if (!sorted)
+		return -1;
+	for (size_t i = 0; i < count; i++)
+		sorted[i] = json_array_get(clients, i);
+	qsort(sorted, count, sizeof(void *), largest_first);
+	rows = json_array();
+	for (size_t i = 0; i < count; i++)
+		failed |= json_array_append(rows, sorted[i]);
+	failed = failed || print_table(out, client_columns, rows);
+	json_decref(rows);
+	free(sorted);
+	return failed;
+}
+
+int print_tables(FILE *out, const json_t *snapshot)
+{
+	const json_t *pools = json_object_get(snapshot, "pools");
+	int failed = print_table(out, pool_columns, pools);
+
+	fputc('\n', out);
+	if (failed || print_rules(out, pools) ||
+	    print_clients(out, json_object_get(snapshot, "clients")))
+		return vm_fail(ENOMEM, "out of memory for the tables");
+	return 0;
+}

@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: MIT */
+/* Writes to the module's files, which are made all together or not at all. */
+#ifndef TOOLS_TUNE_PLAN_H
+#define TOOLS_TUNE_PLAN_H
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#define PLAN_STEPS 192
+#define PLAN_TEXT 512
+
+struct step {
+	char file[PLAN_TEXT]; /* under the root */
+	char text[PLAN_TEXT];
+	const char *undo_file; /* for add_* and remove_*: the file that reverses it */
+	char undo_text[PLAN_TEXT];
+	const char *refusal; /* what EINVAL from the module means here */
+	const char *none;    /* "max" or "default", if the file can hold that */
+	bool size;
+	bool floor; /* it may have to follow the next step, which is its ceiling */
+	json_t *old, *new;
+};
+
+struct plan {
+	struct step steps[PLAN_STEPS];
+	size_t count;
+};
+
+/* A zeroed step at the plan's end, or null with a sentence. */
+struct step *plan_add(struct plan *plan);
+
+/* After a failure, what had been written is as it was. */
+int plan_apply(struct plan *plan);
+int plan_print(const struct plan *plan, bool json);
+void plan_free(struct plan *plan);
+
+#endif
