@@ -172,7 +172,7 @@ int vmem_kv_head_lengths(struct vmem_kv *kv, uint32_t sequence, uint32_t layer, 
 	if (err)
 		return err;
 	pthread_mutex_lock(&kv->lock);
-	err = vm_kv_check_sequence(kv, sequence);
+	err = vm_kv_check_alive(kv, sequence);
 	for (uint32_t head = 0; !err && head < kv->config.kv_heads; head++) {
 		const struct hole *holes = vm_kv_holes(kv, sequence, layer);
 

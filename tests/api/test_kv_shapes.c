@@ -75,11 +75,13 @@ static void a_window_frees_the_pages_between_and_costs_what_it_says(void **state
 static void a_window_can_be_cut_back_by_its_spare_tokens(void **state)
 {
 	const uint32_t length = 3 * PAGE_TOKENS + 120;
+	uint32_t child;
 
 	open_pager(8, 4, 0);
 	shaped_create(windowed(32, 4, 100, 20), 1);
 	grow_all(0, length);
 	assert_fails(shaped_truncate(0, length - 21), ERANGE, "spare_tokens");
+	assert_fails(shaped_fork(0, 5, &child), ERANGE, "fewer than 868 tokens");
 	assert_ok(shaped_truncate(0, length - 20));
 	assert_ok(shaped_attend(BATCH(0, LIST(0), NULL)));
 	grow_all(0, 1);

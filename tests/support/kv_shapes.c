@@ -162,6 +162,41 @@ int shaped_truncate(uint32_t sequence, uint32_t tokens)
 	return err;
 }
 
+int shaped_fork(uint32_t parent, uint32_t tokens, uint32_t *child)
+{
+	int err = vmem_kv_fork(kv, parent, tokens, u1->stream, child);
+
+	if (!err)
+		shaped_copy(parent, tokens, *child);
+	return err;
+}
+
+int shaped_compact(uint32_t sequence, const struct vmem_kv_selection *selection)
+{
+	int err = vmem_kv_compact(kv, sequence, selection, u1->stream);
+	const uint32_t *list = selection->tokens;
+	uint32_t longest = 0;
+
+	for (uint32_t i = 0; !err && i < selection->lists; i++)
+		longest = vm_max(longest, selection->counts[i]);
+	for (uint32_t number = 0; !err && number < kv_config.kv_heads; number++) {
+		struct head *head = head_of(sequence, selection->layer, number);
+		uint32_t count = selection->counts[number % selection->lists], present = 0;
+
+		for (uint32_t i = 0; i < head->length; i++) {
+			if (!head->tokens[i].absent)
+				head->tokens[present++] = head->tokens[i];
+		}
+		for (uint32_t i = 0; i < longest; i++)
+			head->tokens[i] = i < count ? head->tokens[list[i]] :
+						      (struct token){ .absent = true };
+		head->length = longest;
+		if (selection->lists > 1)
+			list += count;
+	}
+	return err;
+}
+
 /* A token at one of the edges, on either side of it, or any token. */
 static uint64_t choose_tag(const struct head *head)
 {

@@ -192,6 +192,13 @@ int vmem_kv_length(struct vmem_kv *kv, uint32_t sequence, uint32_t layer, uint32
 int vmem_kv_head_lengths(struct vmem_kv *kv, uint32_t sequence, uint32_t layer, uint32_t *tokens);
 
 /*
+ * Keeps only the selected tokens, which are then numbered from 0, and frees the pages past them.
+ * -EBUSY while the sequence is leased. A failure after tokens have moved leaves the layer empty.
+ */
+int vmem_kv_compact(struct vmem_kv *kv, uint32_t sequence,
+		    const struct vmem_kv_selection *selection, struct CUstream_st *stream);
+
+/*
  * Appends to one layer. @k and @v are [token][kv_heads][head_dim], the batch's new tokens one
  * sequence after another. On failure no sequence has grown. -E2BIG past max_tokens. With
  * VMEM_KV_LATENT, @k has the rows and @v is null.
