@@ -197,6 +197,19 @@ def test_an_unsupported_dtype_is_refused_by_name() -> None:
         vmem.hf.Cache(small_model().to(torch.float8_e5m2))
 
 
+def test_rows_and_copies_share_their_prompt(open_pager: Opener) -> None:
+    pager = open_pager("64M")
+    model = small_model(num_hidden_layers=1, head_dim=512, max_position_embeddings=999)
+    caches = both_caches(model.to(pager.torch_device), prompts(1, 800))
+    prompt = pager.stats().stored_bytes
+    for cache in caches:
+        cache.batch_repeat_interleave(3)
+    twin = copy.copy(caches[0])
+    assert pager.stats().stored_bytes <= prompt + 5 * (2 << 20)  # A last page for each new row.
+    twin.close()
+    step(model, prompts(3, 2), *caches)
+
+
 def test_a_parked_cache_comes_back(pager: vmem.Pager, model: Any) -> None:
     caches = both_caches(model, prompts(1, 5))
     vmem.group("cache").park("disk")

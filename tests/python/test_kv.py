@@ -84,6 +84,50 @@ def error_of(cache: vmem.kv.Cache, sequence: int, k: torch.Tensor, v: torch.Tens
     return float((cache.attend(1, [sequence], q)[0] - exact).norm() / exact.norm())
 
 
+def test_fork_park_and_resume(pager: vmem.Pager) -> None:
+    cache = new_cache()
+    parent, k, v = filled(cache, 40)
+    whole, part = cache.fork(parent), cache.fork(parent, 9)
+    cache.drop(parent)
+    cache.park(whole, "disk")
+    assert cache.residence(whole) == (0, 0, 2 << 20)
+    cache.resume(whole, within_seconds=0.5)
+    assert error_of(cache, whole, k, v) < 0.01
+    assert error_of(cache, part, k[:9], v[:9]) < 0.01
+
+
+@pytest.mark.parametrize("hashed", [False, True])
+def test_a_prefix_is_recalled_only_in_its_namespace(pager: vmem.Pager, hashed: bool) -> None:
+    def prefix(namespace: str, tokens: int) -> vmem.kv.Prefix:
+        if not hashed:
+            return vmem.kv.Prefix(namespace, range(tokens))
+        hashes = [bytes([0, block]) for block in range(tokens // 16)]
+        return vmem.kv.Prefix(namespace, block_hashes=hashes, block_tokens=16)
+
+    cache = new_cache()
+    sequence, k, v = filled(cache, 40)
+    cache.remember(sequence, prefix("ann", 40))
+    cache.drop(sequence)
+    sequence, tokens = cache.recall(prefix("ann", 70))
+    assert tokens == 32
+    assert error_of(cache, sequence, k[:32], v[:32]) < 0.01
+    assert cache.recall(prefix("bob", 70))[1] == 0
+    with pytest.raises(ValueError, match="null character"):
+        cache.recall(prefix("ann\0bob", 70))
+    cache.forget("ann")
+    assert cache.recall(prefix("ann", 70))[1] == 0
+
+
+def test_recurrent_state(pager: vmem.Pager) -> None:
+    cache = new_cache(state_layers=2, state_bytes=1024)
+    rows = [cache.add(), cache.add()]
+    with cache.lease_state(1, rows) as state:
+        state.tensor(1, torch.float32).fill_(3)
+    with cache.lease_state(1, rows) as state:
+        assert state.tensor(1, torch.float32).tolist() == [3] * 256
+        assert not state.tensor(0).any()
+
+
 @pytest.mark.parametrize(("name", "most"), [("fp8", 0.08), ("int8", 0.03), ("int4", 0.2)])
 def test_a_lossy_format_is_close_and_has_no_view(pager: vmem.Pager, name: str, most: float) -> None:
     cache = new_cache(format=name, max_tokens=300)

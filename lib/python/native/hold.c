@@ -143,20 +143,29 @@ static int end_lease(struct vmpy_hold *hold)
 	return vmpy_carry(vmem_release(hold->handle));
 }
 
-int vmpy_acquire(struct vmpy_hold *const *regions, const struct vmem_span *spans, size_t count,
-		 CUstream stream, struct vmpy_hold **result)
+/* Takes over @lease, which has just been granted, and ends it if that fails. */
+static int hold_lease(struct vmem_lease *lease, CUstream stream, struct vmpy_hold *const *parents,
+		      size_t count, struct vmpy_hold **result)
 {
 	struct vmpy_hold *hold = vmpy_hold_new(count);
-	struct vmem_lease *lease = NULL;
-	int err;
 
-	if (!hold)
+	if (!hold) {
+		vmem_release(lease);
 		return vmpy_no_memory();
-	err = vmpy_carry(vmem_acquire(regions[0]->pager->vm, spans, count, stream, &lease));
+	}
 	hold->handle = lease;
 	hold->stream = stream;
 	hold->end = end_lease;
-	return vmpy_hold_finish(hold, err, regions, count, result);
+	return vmpy_hold_finish(hold, 0, parents, count, result);
+}
+
+int vmpy_acquire(struct vmpy_hold *const *regions, const struct vmem_span *spans, size_t count,
+		 CUstream stream, struct vmpy_hold **result)
+{
+	struct vmem_lease *lease;
+	int err = vmpy_carry(vmem_acquire(regions[0]->pager->vm, spans, count, stream, &lease));
+
+	return err ? err : hold_lease(lease, stream, regions, count, result);
 }
 
 static int end_kv(struct vmpy_hold *hold)
@@ -182,17 +191,19 @@ int vmpy_kv_create(struct vmpy_hold *pager, const struct vmem_kv_config *config,
 int vmpy_kv_acquire(struct vmpy_hold *kv, const struct vmem_kv_batch *batch, CUstream stream,
 		    struct vmem_kv_view *view, struct vmpy_hold **result)
 {
-	struct vmpy_hold *hold = vmpy_hold_new(1);
-	struct vmem_lease *lease = NULL;
-	int err;
+	struct vmem_lease *lease;
+	int err = vmpy_carry(vmem_kv_acquire(kv->handle, batch, stream, view, &lease));
 
-	if (!hold)
-		return vmpy_no_memory();
-	err = vmpy_carry(vmem_kv_acquire(kv->handle, batch, stream, view, &lease));
-	hold->handle = lease;
-	hold->stream = stream;
-	hold->end = end_lease;
-	return vmpy_hold_finish(hold, err, &kv, 1, result);
+	return err ? err : hold_lease(lease, stream, &kv, 1, result);
+}
+
+int vmpy_kv_acquire_state(struct vmpy_hold *kv, const struct vmem_kv_batch *batch, CUstream stream,
+			  struct vmem_kv_state *state, struct vmpy_hold **result)
+{
+	struct vmem_lease *lease;
+	int err = vmpy_carry(vmem_kv_acquire_state(kv->handle, batch, stream, state, &lease));
+
+	return err ? err : hold_lease(lease, stream, &kv, 1, result);
 }
 
 static int end_staged(struct vmpy_hold *hold)

@@ -96,6 +96,8 @@ int vmpy_kv_create(struct vmpy_hold *pager, const struct vmem_kv_config *config,
 		   struct vmpy_hold **result);
 int vmpy_kv_acquire(struct vmpy_hold *kv, const struct vmem_kv_batch *batch, CUstream stream,
 		    struct vmem_kv_view *view, struct vmpy_hold **result);
+int vmpy_kv_acquire_state(struct vmpy_hold *kv, const struct vmem_kv_batch *batch, CUstream stream,
+			  struct vmem_kv_state *state, struct vmpy_hold **result);
 
 /* For the simulator, whose kernels cannot see CPU tensors: a copy of one, and the way back. */
 int vmpy_stage(struct vmpy_hold *pager, const void *data, size_t size, struct vmpy_hold **result);

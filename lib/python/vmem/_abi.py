@@ -64,7 +64,7 @@ class KvConfig(Sized):
     _fields_ = (
         fields(u32, "size flags dtype layers kv_heads head_dim max_sequences max_tokens")
         + fields(u32, "layers_per_group reserved")
-        + fields(u32, "format window_tokens first_tokens spare_tokens")
+        + fields(u32, "format window_tokens first_tokens spare_tokens state_layers state_bytes")
     )
 
 
@@ -104,6 +104,19 @@ class KvSelection(Sized):
     )
 
 
+class KvState(Sized):
+    _fields_ = fields(u32, "size reserved") + fields(u64, "data sequence_bytes")
+
+
+class KvPrefix(Sized):
+    _fields_ = (
+        fields(u32, "size tokens block_tokens hash_bytes")
+        + fields(c_char_p, "namespace_name")
+        + fields(ctypes.POINTER(u32), "token_ids")
+        + fields(c_char_p, "block_hashes")
+    )
+
+
 class Extent(ctypes.Structure):
     _fields_ = fields(u64, "address size")
 
@@ -136,6 +149,13 @@ FUNCTIONS = {
     "vmem_kv_append": "e ppppp",
     "vmem_kv_extend": "e ppp",
     "vmem_kv_attend": "e pppp",
+    "vmem_kv_fork": "e puupp",
+    "vmem_kv_remember": "e pupp",
+    "vmem_kv_recall": "e ppppp",
+    "vmem_kv_forget": "e ps",
+    "vmem_kv_park": "e pui",
+    "vmem_kv_resume": "e puU",
+    "vmem_kv_residence": "e pup",
     "vmem_kv_head_lengths": "e puup",
     "vmpy_error": "s",
     "vmpy_parse_size": "e ssp",
@@ -145,6 +165,7 @@ FUNCTIONS = {
     "vmpy_acquire": "e ppUpp",
     "vmpy_kv_create": "e ppp",
     "vmpy_kv_acquire": "e ppppp",
+    "vmpy_kv_acquire_state": "e ppppp",
     "vmpy_stage": "e ppUp",
     "vmpy_unstage": "e pp",
     "vmpy_export": "e pppUp",

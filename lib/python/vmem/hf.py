@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import ctypes
 import errno
 import threading
 import weakref
@@ -15,11 +14,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import torch
 from transformers import cache_utils
 
-from . import _abi, _group, kv
+from . import _group, kv
 from ._group import Group
 from ._lease import Array, expire, item_size
-from ._native import ClosedError, Error, library
-from ._pager import Access, Advice, Tier, advice_for
+from ._native import ClosedError, Error
+from ._pager import Tier
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -114,43 +113,19 @@ class _Store:
         )
 
     def start(self, parents: Sequence[int | None]) -> range:
-        """A new batch, each of whose rows is empty or a copy of its parent."""
+        """A new batch, each of whose rows is empty or a fork of its parent."""
         with self._lock, contextlib.ExitStack() as fillers, contextlib.ExitStack() as undo:
             rows = self._free_run(len(parents))
             # A new sequence gets the lowest free number, so the gaps below the run are filled.
             for _ in range(self._live[: rows.start].count(False)):
                 fillers.callback(self.kv.drop, self.kv.add())
             for parent in parents:
-                undo.callback(self.kv.drop, self.kv.add() if parent is None else self._copy(parent))
+                undo.callback(
+                    self.kv.drop, self.kv.add() if parent is None else self.kv.fork(parent)
+                )
             undo.pop_all()
             self._live[rows.start : rows.stop] = [True] * len(rows)
             return rows
-
-    def _copy(self, parent: int) -> int:
-        child = self.kv.add()
-        for layer in range(self.layers):
-            if tokens := self.kv.length(parent, layer):
-                with self.kv.lease(layer, [parent]) as view:
-                    k, v = view.k(parent).clone(), view.v(parent).clone()
-                self.kv.extend(layer, [child], [tokens])
-                with self.kv.lease(layer, [child], new_tokens=[tokens]) as view:
-                    view.k(child).copy_(k)
-                    view.v(child).copy_(v)
-        return child
-
-    def advise(self, rows: range, advice: Advice) -> None:
-        """Moves the rows' pages down, or with NORMAL starts to fetch them."""
-        for layer in range(0, self.layers, self.kv.info().layers_per_group):
-            with self.kv.lease(layer, []) as view:
-                pitch = view.layout.token_stride * kv.ELEMENT_BYTES
-            for row in rows:
-                size = self.kv.length(row, layer) * pitch
-                span = _abi.Span(view.start(view.layout.k, row), size, Access.READ)
-                with self.kv.hold:
-                    if size and advice == Advice.NORMAL:
-                        library().vmem_prefetch(self.kv.pager.hold.handle, ctypes.byref(span), 1)
-                    elif size:
-                        library().vmem_advise(self.kv.pager.hold.handle, span.addr, size, advice)
 
     def end(self, rows: range) -> None:
         with self._lock:
@@ -373,13 +348,15 @@ class Cache(cache_utils.Cache):
     def park(self, tier: Tier = "host") -> None:
         """Moves the cache off the GPU, or out of RAM too. Using it brings it back."""
         self._recall()
-        if self._store:
-            self._store.advise(self._rows, advice_for(tier))
+        for row in self._rows:
+            assert self._store
+            self._store.kv.park(row, tier)
 
     def restore(self) -> None:
         """Starts to bring the cache back, first layer first."""
-        if self._store:
-            self._store.advise(self._rows, Advice.NORMAL)
+        for row in self._rows:
+            assert self._store
+            self._store.kv.resume(row)
 
     def close(self) -> None:
         """Frees the cache's memory now. Dropping the last reference to it does so too."""
@@ -404,7 +381,7 @@ class Cache(cache_utils.Cache):
             yield self._copy_out(index, 0), self._copy_out(index, 1), None
 
     def __copy__(self) -> Cache:
-        """A cache with the same tokens, which goes its own way."""
+        """A cache that shares this one's pages until either writes to them."""
         twin = object.__new__(type(self))
         twin.__dict__.update(vars(self))
         twin._begin(list(self._lengths))

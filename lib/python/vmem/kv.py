@@ -11,20 +11,22 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from . import _abi
 from ._abi import unsigned
-from ._lease import Array, BaseLease, dtype_name
+from ._lease import Array, BaseLease, dtype_name, item_size
 from ._native import Hold, library
-from ._pager import Pager, Stream, current
+from ._pager import Pager, Stream, Tier, advice_for, current
+from ._stats import TierBytes
 
 if TYPE_CHECKING:
     import torch
     from typing_extensions import Self
 
-__all__ = ["Cache", "Cost", "Info", "View"]
+__all__ = ["Cache", "Cost", "Info", "Prefix", "State", "View"]
 
 DTYPES = {"float16": 1, "bfloat16": 2}
 FORMATS = ("exact", "fp8", "int8", "int4")
 ELEMENT_BYTES = 2
 LATENT_VALUE_DIM = 512
+ALL_TOKENS = (1 << 32) - 1
 
 
 class Info(NamedTuple):
@@ -41,6 +43,35 @@ class Cost(NamedTuple):
 
 def _words(name: str, values: Sequence[int]) -> Any:
     return (ctypes.c_uint32 * len(values))(*(unsigned(name, value) for value in values))
+
+
+def _text(name: str, text: str) -> bytes:
+    if "\0" in text:  # C would cut it short, and two namespaces would become one.
+        raise ValueError(f"{name} has a null character")
+    return text.encode()
+
+
+class Prefix(NamedTuple):
+    """A prompt, as its token ids or as a hash of each block. Only whole blocks count."""
+
+    namespace: str
+    token_ids: Sequence[int] | None = None
+    block_hashes: Sequence[bytes] | None = None
+    block_tokens: int = 0
+
+    def raw(self) -> _abi.KvPrefix:
+        ids, hashes = self.token_ids, self.block_hashes
+        sizes = {len(each) for each in hashes or ()}
+        if len(sizes) > 1:
+            raise ValueError(f"the block hashes have several sizes: {sorted(sizes)}")
+        return _abi.KvPrefix(
+            tokens=len(hashes or ()) * self.block_tokens if ids is None else len(ids),
+            block_tokens=self.block_tokens,
+            hash_bytes=0 if hashes is None else max(sizes, default=1),
+            namespace_name=_text("the namespace", self.namespace),
+            token_ids=None if ids is None else _words("a token id", ids),
+            block_hashes=None if hashes is None else b"".join(hashes),
+        )
 
 
 def _batch(
@@ -103,6 +134,26 @@ class View(BaseLease):
         return self.lend(values)
 
 
+class State(BaseLease):
+    """A lease on one recurrent layer of a batch."""
+
+    def __init__(
+        self, cache: Cache, hold: Hold, stream: int, raw: _abi.KvState, sequences: Sequence[int]
+    ) -> None:
+        self._starts = {each: raw.data + each * raw.sequence_bytes for each in sequences}
+        self._size = cache.state_bytes
+        extents = [(start, self._size) for start in self._starts.values()]
+        super().__init__(cache.pager, hold, stream, extents)
+
+    def tensor(self, sequence: int, dtype: object = "uint8") -> torch.Tensor:
+        """One sequence's state, as a vector."""
+        if sequence not in self._starts:
+            raise ValueError(f"the lease has the sequences {list(self._starts)}, not {sequence}")
+        name = dtype_name(dtype)
+        shape = [self._size // item_size(name)]
+        return self.lend(Array(self, self._starts[sequence], name, shape, [1]))
+
+
 class Cache:
     """The keys and values of many sequences. Each method is the C call of the same name."""
 
@@ -120,6 +171,8 @@ class Cache:
         window_tokens: int = 0,
         first_tokens: int = 0,
         spare_tokens: int = 0,
+        state_layers: int = 0,
+        state_bytes: int = 0,
         latent: bool = False,
         ragged: bool = False,
         unmap: bool = False,
@@ -144,9 +197,12 @@ class Cache:
             window_tokens=window_tokens,
             first_tokens=first_tokens,
             spare_tokens=spare_tokens,
+            state_layers=state_layers,
+            state_bytes=state_bytes,
         )
         self.latent = latent
         self.window_tokens = window_tokens
+        self.state_bytes = state_bytes
         self.kv_heads = kv_heads
         self.head_dim = head_dim
         self.pager = pager or current()
@@ -193,6 +249,36 @@ class Cache:
         )
         return list(lengths)
 
+    def fork(self, parent: int, tokens: int | None = None, *, stream: Stream = None) -> int:
+        count = ALL_TOKENS if tokens is None else unsigned("tokens", tokens)
+        handle = self.pager.stream_handle(stream)
+        return self._word("fork", unsigned("parent", parent), count, handle)
+
+    def remember(self, sequence: int, prefix: Prefix, *, stream: Stream = None) -> None:
+        handle = self.pager.stream_handle(stream)
+        self._call("remember", unsigned("sequence", sequence), ctypes.byref(prefix.raw()), handle)
+
+    def recall(self, prefix: Prefix, *, stream: Stream = None) -> tuple[int, int]:
+        """A new sequence, and how many of the prefix's tokens it has."""
+        sequence, handle = ctypes.c_uint32(), self.pager.stream_handle(stream)
+        tokens = self._word("recall", ctypes.byref(prefix.raw()), handle, ctypes.byref(sequence))
+        return sequence.value, tokens
+
+    def forget(self, namespace: str | None = None) -> None:
+        self._call("forget", None if namespace is None else _text("the namespace", namespace))
+
+    def park(self, sequence: int, tier: Tier = "host") -> None:
+        self._call("park", unsigned("sequence", sequence), advice_for(tier))
+
+    def resume(self, sequence: int, *, within_seconds: float = 0) -> None:
+        within_ns = unsigned("the deadline", round(within_seconds * 1e9), 64)
+        self._call("resume", unsigned("sequence", sequence), within_ns)
+
+    def residence(self, sequence: int) -> TierBytes:
+        sizes = (ctypes.c_uint64 * len(TierBytes._fields))()
+        self._call("residence", unsigned("sequence", sequence), sizes)
+        return TierBytes(*sizes)
+
     def extend(
         self,
         layer: int,
@@ -226,6 +312,16 @@ class Cache:
         view = View(self, hold, handle, layout, tokens)
         self.pager.track(view)
         return view
+
+    def lease_state(self, layer: int, sequences: Sequence[int], *, stream: Stream = None) -> State:
+        batch, raw = _batch(layer, sequences, None), _abi.KvState()
+        handle = self.pager.stream_handle(stream)
+        arguments = ctypes.byref(batch), handle, ctypes.byref(raw)
+        with self.hold as cache:
+            hold = Hold("lease", library().vmpy_kv_acquire_state, cache, *arguments)
+        state = State(self, hold, handle, raw, sequences)
+        self.pager.track(state)
+        return state
 
     def _check(self, name: str, tensor: torch.Tensor, rows: int, heads: int) -> None:
         wanted = f"{self.dtype}{[rows, heads, self.head_dim]} on {self.pager.torch_device}"
