@@ -144,6 +144,15 @@ def test_a_window(pager: vmem.Pager) -> None:
     assert error_of(cache, sequence, k[seen], v[seen]) < 0.01
 
 
+def test_compaction(pager: vmem.Pager) -> None:
+    cache = new_cache(ragged=True)
+    sequence, k, v = filled(cache, 30)
+    cache.compact(sequence, 1, [[1, 5, 29]])
+    assert error_of(cache, sequence, k[[1, 5, 29]], v[[1, 5, 29]]) < 0.01
+    cache.compact(sequence, 0, [[0, 7], [3]])
+    assert cache.head_lengths(sequence, 0) == [2, 1]
+
+
 def test_latent_rows(pager: vmem.Pager) -> None:
     cache = new_cache(latent=True, kv_heads=1, head_dim=576)
     rows, q = (noise(count, 9).view(count, 1, 576) for count in (20, 1))

@@ -157,6 +157,7 @@ FUNCTIONS = {
     "vmem_kv_resume": "e puU",
     "vmem_kv_residence": "e pup",
     "vmem_kv_head_lengths": "e puup",
+    "vmem_kv_compact": "e pupp",
     "vmpy_error": "s",
     "vmpy_parse_size": "e ssp",
     "vmpy_drop": "e p",

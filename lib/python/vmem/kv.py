@@ -249,6 +249,19 @@ class Cache:
         )
         return list(lengths)
 
+    def compact(
+        self, sequence: int, layer: int, keep: Sequence[Sequence[int]], *, stream: Stream = None
+    ) -> None:
+        """`keep` is one ascending list of tokens for all heads, or one for each."""
+        selection = _abi.KvSelection(
+            layer=layer,
+            lists=len(keep),
+            counts=_words("a count", [len(tokens) for tokens in keep]),
+            tokens=_words("a token", [token for tokens in keep for token in tokens]),
+        )
+        handle = self.pager.stream_handle(stream)
+        self._call("compact", unsigned("sequence", sequence), ctypes.byref(selection), handle)
+
     def fork(self, parent: int, tokens: int | None = None, *, stream: Stream = None) -> int:
         count = ALL_TOKENS if tokens is None else unsigned("tokens", tokens)
         handle = self.pager.stream_handle(stream)
