@@ -32,13 +32,15 @@ def test_a_model_larger_than_device_and_ram(pager: vmem.Pager, mode: Any) -> Non
 def test_the_order_is_learned_and_clean_pages_are_not_written(open_pager: Opener) -> None:
     pager = open_pager("28M", "64M")
     model, ids = vmem.offload(small_model(**WIDE)), prompts(1, 1)
+    vmem.group("model").park()  # Loading may write a page out more than once. Now all are clean.
+    written = pager.stats().moved_bytes.to_host
     generate(model, ids, max_new_tokens=8)
     before = pager.stats()
     generate(model, ids, max_new_tokens=4)
     after = pager.stats()
     fetched = (after.moved_bytes.to_device - before.moved_bytes.to_device) / 4
     assert 0 < fetched < 0.6 * after.stored_bytes  # By age, every page would miss.
-    assert after.moved_bytes.to_host <= after.stored_bytes  # Each page once, at most.
+    assert after.moved_bytes.to_host == written
 
 
 @pytest.mark.parametrize("implementation", ["eager", "grouped_mm", "batched_mm"])
