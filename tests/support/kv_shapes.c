@@ -44,7 +44,7 @@ static size_t head_count(void)
 
 static void *zeroed(size_t count, size_t size)
 {
-	void *memory = calloc(count + 1, size);
+	void *memory = calloc(count ? count : 1, size);
 
 	if (!memory)
 		abort();
@@ -181,7 +181,7 @@ int shaped_compact(uint32_t sequence, const struct vmem_kv_selection *selection)
 		longest = vm_max(longest, selection->counts[i]);
 	for (uint32_t number = 0; !err && number < kv_config.kv_heads; number++) {
 		struct head *head = head_of(sequence, selection->layer, number);
-		uint32_t count = selection->counts[number % selection->lists], present = 0;
+		uint32_t count = selection->counts[selection->lists > 1 ? number : 0], present = 0;
 
 		for (uint32_t i = 0; i < head->length; i++) {
 			if (!head->tokens[i].absent)

@@ -5,7 +5,12 @@
 
 #include <stdint.h>
 
+/* With a check at every access, kernels that are inlined whole take minutes to compile. */
+#ifdef __SANITIZE_ADDRESS__
+#define DEVICE inline
+#else
 #define DEVICE inline __attribute__((always_inline))
+#endif
 
 struct fp16;
 struct bf16;
