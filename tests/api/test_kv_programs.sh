@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
-# The example of a decode loop, and the benchmark of growth.
+# The example of a decode loop, and the benchmarks of growth and of resuming.
 # shellcheck source=tests/cli/lib.sh
 . tests/cli/lib.sh
 
@@ -24,6 +24,12 @@ test_growth_is_timed_beside_its_baseline() {
 test_growth_refuses_a_cache_that_would_be_paged() {
 	expect 1 "$VMEM" bench growth --layers 2 --batch 8 --device-limit 8M
 	says err "the device limit is 8 MiB" "lower --batch"
+}
+
+test_resuming_is_timed_beside_the_slowest_hop() {
+	expect 0 "$VMEM" bench resume --json --layers 2 --tokens 1024 --rounds 1
+	holds '[.rows[].name] == ["from RAM", "from disk"]' \
+		'all(.rows[]; .value > 0 and .baseline_value > 0)'
 }
 
 run_tests

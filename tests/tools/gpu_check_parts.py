@@ -37,6 +37,7 @@ class Thresholds(unittest.TestCase):
         self.assertEqual(judged("attention", {"1 x 9": 0.84, "64 x 9": 0.85}), [FAIL, PASS])
         self.assertEqual(judged("growth", {"p50 step": 2, "p99 step": 1.02}), [PASS])
         self.assertEqual(judged("growth", {"p99 step": 1.03}), [FAIL])
+        self.assertEqual(judged("resume", {"from RAM": 0.85, "from disk": 0.84}), [PASS, FAIL])
 
     def test_no_figure_is_no_pass(self) -> None:
         self.assertEqual(judged("growth", {}), [FAIL])

@@ -7,13 +7,12 @@
 #include "base/settings.h"
 #include "base/size.h"
 #include "bench/bench.h"
-#include "bench/disk_baseline.h"
+#include "bench/hops.h"
 
 #define PAGE VMEM_PAGE_SIZE
 #define WARM_UP_CYCLES 4
 #define CYCLES_PER_ROUND 2
 #define MAX_ROUNDS 99
-#define LARGEST_LEASE (32 * MIB)
 
 static uint64_t rounds = 5;
 static const char *tiers = "both";
@@ -39,8 +38,7 @@ struct rig {
 	const struct vm_cuda *cu;
 	CUstream stream;
 	uint64_t device_limit;
-	void *pinned;       /* LARGEST_LEASE bytes, as is the next */
-	CUdeviceptr target; /* of the plain copies */
+	struct hops hops;
 
 	/* Of the scenario that is running. */
 	const struct scenario *scenario;
@@ -49,8 +47,6 @@ struct rig {
 	char *region;
 	uint64_t size;
 	uint64_t lease_size;
-	struct vm_spill *raw_file;
-	struct disk_pass raw_pass;
 };
 
 /* Queues work on one page, which is leased. */
@@ -64,7 +60,7 @@ static int fill_page(struct rig *rig, uint64_t page)
 
 static int check_page(struct rig *rig, uint64_t page)
 {
-	uint32_t *word = rig->pinned;
+	uint32_t *word = rig->hops.pinned;
 	CUdeviceptr last = (CUdeviceptr)rig->region + (page + 1) * PAGE - sizeof(*word);
 	int err = VM_CU(rig->cu, MemcpyDtoHAsync, word, last, sizeof(*word), rig->stream);
 
@@ -122,42 +118,6 @@ static int time_paging(struct rig *rig, double *rate, uint64_t *bytes)
 	return err;
 }
 
-static int time_pinned_copies(struct rig *rig, double *rate)
-{
-	uint64_t bytes = vm_round_up(rig->size, LARGEST_LEASE), start;
-	int err = VM_CU(rig->cu, CtxSynchronize); /* the pager's prefetches would share the link */
-
-	start = vm_now_ns();
-	for (uint64_t done = 0; done < bytes && !err; done += LARGEST_LEASE)
-		err = VM_CU(rig->cu, MemcpyHtoDAsync, rig->target, rig->pinned, LARGEST_LEASE,
-			    rig->stream);
-	if (!err)
-		err = VM_CU(rig->cu, StreamSynchronize, rig->stream);
-	*rate = (double)bytes / (double)(vm_now_ns() - start);
-	return err;
-}
-
-/* A second file beside the pager's, for the disk's own rate. */
-static int open_raw_file(struct rig *rig)
-{
-	struct vm_spill_config config = { .dir = rig->stats.spill_dir, .limit = rig->size / 2 };
-	struct disk_pass *pass = &rig->raw_pass;
-	double write_rate;
-	int err = vm_spill_open(&config, &rig->raw_file);
-
-	if (err)
-		return err;
-	*pass = (struct disk_pass){ .fd = vm_spill_fd(rig->raw_file),
-				    .slots = config.limit / VM_SLOT_SIZE,
-				    .depth = LARGEST_LEASE / VM_SLOT_SIZE,
-				    .write = true,
-				    .mode = vm_spill_mode(rig->raw_file),
-				    .buffers = rig->pinned };
-	err = disk_measure_raw(pass, &write_rate);
-	pass->write = false;
-	return err;
-}
-
 static int compare(struct bench_run *run, struct rig *rig)
 {
 	double ours[MAX_ROUNDS], theirs[MAX_ROUNDS];
@@ -165,8 +125,8 @@ static int compare(struct bench_run *run, struct rig *rig)
 	int err = 0;
 
 	for (uint64_t round = 0; round < rounds && !err; round++) {
-		err = rig->scenario->disk ? disk_measure_raw(&rig->raw_pass, &theirs[round]) :
-					    time_pinned_copies(rig, &theirs[round]);
+		err = rig->scenario->disk ? hops_time_disk(&rig->hops, &theirs[round]) :
+					    hops_time_link(&rig->hops, rig->size, &theirs[round]);
 		if (!err)
 			err = time_paging(rig, &ours[round], &bytes);
 	}
@@ -231,13 +191,11 @@ static int run_scenario(struct bench_run *run, struct rig *rig)
 	if (!err)
 		err = cycle(rig, WARM_UP_CYCLES, VMEM_READ, NULL);
 	if (!err && rig->scenario->disk)
-		err = open_raw_file(rig);
+		err = hops_open_file(&rig->hops, rig->stats.spill_dir, rig->size / 2);
 	if (!err)
 		err = compare(run, rig);
-	if (rig->raw_file)
-		vm_spill_close(rig->raw_file);
+	hops_close_file(&rig->hops);
 	vmem_close(rig->vm);
-	rig->raw_file = NULL;
 	rig->vm = NULL;
 	return err;
 }
@@ -258,24 +216,14 @@ static int choose_device_limit(struct rig *rig)
 	return err;
 }
 
-static int equip(struct rig *rig)
-{
-	uint64_t state = 1;
-	int err = VM_CU(rig->cu, StreamCreate, &rig->stream, CU_STREAM_NON_BLOCKING);
-
-	if (!err)
-		err = VM_CU(rig->cu, MemHostAlloc, &rig->pinned, LARGEST_LEASE, 0);
-	if (!err)
-		err = VM_CU(rig->cu, MemAlloc, &rig->target, LARGEST_LEASE);
-	for (size_t i = 0; i < LARGEST_LEASE / sizeof(state) && !err; i++)
-		((uint64_t *)rig->pinned)[i] = vm_random(&state);
-	return err ? err : choose_device_limit(rig);
-}
-
 static int measure(struct bench_run *run)
 {
 	struct rig rig = { .cu = run->gpu.cu, .stats.size = sizeof(rig.stats) };
-	int err = equip(&rig);
+	int err = hops_open(&rig.hops, rig.cu);
+
+	rig.stream = rig.hops.stream;
+	if (!err)
+		err = choose_device_limit(&rig);
 
 	for (size_t i = 0; i < ARRAY_SIZE(scenarios) && !err; i++) {
 		rig.scenario = &scenarios[i];
@@ -284,12 +232,7 @@ static int measure(struct bench_run *run)
 	}
 	if (!err && !rig.cu->simulated)
 		bench_note(run, "Targets from RAM: a ratio of 0.95 for bulk, and 0.90 for KV.");
-	if (rig.target)
-		rig.cu->MemFree(rig.target);
-	if (rig.pinned)
-		rig.cu->MemFreeHost(rig.pinned);
-	if (rig.stream)
-		rig.cu->StreamDestroy(rig.stream);
+	hops_close(&rig.hops);
 	return err;
 }
 

@@ -41,6 +41,7 @@ BENCHES = {
         Target("KV pages from RAM", 0.90, True),
     ],
     "growth": [Target("p99 step", 1.02, False)],
+    "resume": [Target("from RAM", 0.85, True), Target("from disk", 0.85, True)],
 }
 BENCH_FLAGS = {"paging": ("--from", "ram")}
 

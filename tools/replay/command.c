@@ -127,7 +127,8 @@ static void shorten_for_simulator(struct trace *trace, struct replay_config *con
 	if (tokens_read * config->shape.layers * config->shape.kv_heads <= SIM_TOKEN_HEADS_MAX)
 		return;
 	config->shape.layers = vm_max(SIM_LAYERS, config->layers_per_group);
-	trace->count = vm_min(trace->count, SIM_REQUESTS);
+	while (trace->count > SIM_REQUESTS)
+		free(trace->requests[--trace->count].ids);
 	cut_replies(trace, SIM_NEW_TOKENS);
 	fprintf(stderr,
 		"vmem: the simulator is slow, so this runs with --layers %" PRIu32

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: MIT
-/* Reads Mooncake's traces: a JSON object a line, with input_length and output_length. */
+/* Reads Mooncake's traces: a JSON object a line, with two lengths and perhaps hash_ids. */
 #include "replay/formats.h"
 
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
+
+#include "base/util.h"
 
 static const char *const names[] = { "input_length", "output_length" };
 
@@ -25,6 +28,48 @@ static int read_count(const char *name, const json_t *value, uint32_t *count)
 		      text ? escape(text, strlen(text)).text : "too large");
 	free(text);
 	return err;
+}
+
+static int read_id(const json_t *value, uint64_t *id)
+{
+	double number = json_number_value(value);
+
+	if (json_is_string(value))
+		*id = XXH3_64bits(json_string_value(value), json_string_length(value));
+	else if (json_is_number(value))
+		*id = XXH3_64bits(&number, sizeof(number));
+	else
+		return vm_fail(EINVAL, "hash_ids holds something that is no number and no string");
+	return 0;
+}
+
+static int read_ids(const json_t *ids, struct request *request)
+{
+	uint64_t chain = 0;
+
+	if (!ids || json_is_null(ids))
+		return 0;
+	if (!json_is_array(ids))
+		return vm_fail(EINVAL, "hash_ids is not a list");
+	if (json_array_size(ids) > request->prompt / TRACE_BLOCK_TOKENS + 1)
+		return vm_fail(EINVAL,
+			       "%zu hash_ids are too many for %u tokens: each stands for %d",
+			       json_array_size(ids), request->prompt, TRACE_BLOCK_TOKENS);
+	request->blocks = vm_min(json_array_size(ids), request->prompt / TRACE_BLOCK_TOKENS);
+	if (!request->blocks)
+		return 0;
+	request->ids = calloc(request->blocks, 2 * sizeof(*request->ids));
+	if (!request->ids)
+		return vm_fail(ENOMEM, "out of memory for the trace: lower --requests");
+	for (uint32_t i = 0; i < request->blocks; i++) {
+		int err = read_id(json_array_get(ids, i), &request->ids[i]);
+
+		if (err)
+			return err;
+		chain = vm_mix(chain + request->ids[i]);
+		request->ids[request->blocks + i] = chain;
+	}
+	return 0;
 }
 
 static int read_object(json_t *object, struct request *request)
@@ -50,7 +95,7 @@ static int read_object(json_t *object, struct request *request)
 			return vm_fail(EINVAL, "the request has no %s", names[field]);
 		err = read_count(names[field], values[field], counts[field]);
 	}
-	return err;
+	return err ? err : read_ids(json_object_get(object, "hash_ids"), request);
 }
 
 static int read_line(struct trace *trace, const struct lines *lines)
@@ -71,7 +116,11 @@ static int read_line(struct trace *trace, const struct lines *lines)
 			       error.column, escape(error.text, strlen(error.text)).text);
 	err = read_object(object, &request);
 	json_decref(object);
-	return err ? err : trace_add(trace, &request);
+	if (!err)
+		err = trace_add(trace, &request);
+	if (err)
+		free(request.ids);
+	return err;
 }
 
 int read_jsonl(struct trace *trace, struct lines *lines, uint64_t limit)

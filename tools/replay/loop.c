@@ -26,7 +26,7 @@ static int append(struct replay *replay, const struct vmem_kv_batch *batch,
 		tensor_at(replay, first, batch->layer, token, TENSOR_V), replay->stream));
 }
 
-static int append_prompt(struct replay *replay, uint32_t place)
+static int append_prompt(struct replay *replay, uint32_t place, uint32_t reused)
 {
 	const struct live *live = &replay->live[place];
 	const uint32_t prompt = live->history.prompt;
@@ -40,14 +40,37 @@ static int append_prompt(struct replay *replay, uint32_t place)
 	int err = 0;
 
 	for (; batch.layer < replay->config.shape.layers && !err; batch.layer++) {
-		for (uint32_t token = 0; token < prompt && !err; token += tokens) {
-			tokens = vm_min(prompt - token, replay->values.block_tokens);
+		for (uint32_t token = reused; token < prompt && !err; token += tokens) {
+			tokens = vm_min(prompt - token, values_run(&replay->values, token));
 			err = append(replay, &batch, live, token);
 		}
 		progress_show(replay);
 	}
 	replay->totals.prompt_tokens += prompt;
+	replay->totals.reused_tokens += reused;
 	return err;
+}
+
+/* The prompt is remembered at once, so that requests which overlap this one reuse it too. */
+static int prefill(struct replay *replay, uint32_t place)
+{
+	const struct request *request = replay->live[place].request;
+	const struct vmem_kv_prefix prefix = {
+		.size = sizeof(prefix),
+		.tokens = request->blocks * TRACE_BLOCK_TOKENS,
+		.block_tokens = TRACE_BLOCK_TOKENS,
+		.hash_bytes = sizeof(*request->ids),
+		.namespace_name = "replay",
+		.block_hashes = request->ids,
+	};
+	uint32_t *sequence = &replay->sequences[place], reused = 0;
+	int err = from_library(
+		vmem_kv_recall(replay->kv, &prefix, replay->stream, sequence, &reused));
+
+	if (!err)
+		err = append_prompt(replay, place, reused);
+	return err ? err :
+		     from_library(vmem_kv_remember(replay->kv, *sequence, &prefix, replay->stream));
 }
 
 static int start_request(struct replay *replay, const struct request *request,
@@ -55,11 +78,12 @@ static int start_request(struct replay *replay, const struct request *request,
 {
 	const uint32_t place = replay->batch++;
 	struct live *live = &replay->live[place];
-	int err;
 
 	*live = (struct live){ .request = request, .cost = *cost };
 	live->history = (struct history){
 		.request = replay->next_request++,
+		.chain = request->ids ? request->ids + request->blocks : NULL,
+		.blocks = request->blocks,
 		.prompt = request->prompt,
 		.first_step = replay->totals.steps,
 		.places = calloc(request->reply + 1, sizeof(uint32_t)),
@@ -67,8 +91,7 @@ static int start_request(struct replay *replay, const struct request *request,
 	if (!live->history.places)
 		return vm_fail(ENOMEM, "out of memory for the batch");
 	replay->promised += cost->stored_bytes;
-	err = from_library(vmem_kv_add(replay->kv, replay->stream, &replay->sequences[place]));
-	return err ? err : append_prompt(replay, place);
+	return prefill(replay, place);
 }
 
 static int retire(struct replay *replay)
@@ -96,7 +119,8 @@ static int retire(struct replay *replay)
 
 /*
  * In the trace's order, and with room for the whole reply, so that no long request starves and no
- * running one has to be thrown out.
+ * running one has to be thrown out. Shared pages count for each sharer, any of whom may be the
+ * last to leave. Remembered ones do not count: the cache gives them up when room is needed.
  */
 static int admit(struct replay *replay)
 {

@@ -41,7 +41,8 @@ struct checker {
 struct totals {
 	uint64_t requests; /* finished */
 	uint64_t prompt_tokens;
-	uint64_t tokens; /* decoded */
+	uint64_t reused_tokens; /* among those */
+	uint64_t tokens;        /* decoded */
 	uint64_t checked;
 	uint64_t mismatches;
 	uint64_t peak_batch;

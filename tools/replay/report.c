@@ -68,7 +68,7 @@ static int print_json(const struct replay *replay, const struct vmem_stats *stat
 		"requests", (json_int_t)totals->requests,
 		"tokens", (json_int_t)totals->tokens,
 		"prompt_tokens", (json_int_t)totals->prompt_tokens,
-		"reused_tokens", (json_int_t)0, /* no request shares another's prefix */
+		"reused_tokens", (json_int_t)totals->reused_tokens,
 		"checked", (json_int_t)totals->checked,
 		"mismatches", (json_int_t)totals->mismatches,
 		"steps", (json_int_t)totals->steps,
@@ -125,6 +125,9 @@ static void print_text(const struct replay *replay, const struct vmem_stats *sta
 	       totals->peak_batch);
 	printf("Tokens       %" PRIu64 " decoded, after %" PRIu64 " of prompts\n", totals->tokens,
 	       totals->prompt_tokens);
+	if (totals->reused_tokens)
+		printf("Reused       %" PRIu64 " prompt tokens, from earlier requests\n",
+		       totals->reused_tokens);
 	printf("Throughput   %.1f tokens per second (prompts %.2f s, decoding %.2f s)\n",
 	       figures->tokens_per_second, seconds(totals->prompt_ns), seconds(totals->decode_ns));
 	printf("Step latency p50 %.2f ms, p99 %.2f ms, max %.2f ms, over %" PRIu64 " steps\n",

@@ -144,6 +144,8 @@ int trace_read(struct trace *trace, const char *path, uint64_t limit)
 
 void trace_free(struct trace *trace)
 {
+	for (size_t i = 0; i < trace->count; i++)
+		free(trace->requests[i].ids);
 	free(trace->requests);
 	*trace = (struct trace){ 0 };
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* A request trace: the lengths of each request's prompt and reply. */
+/* A request trace: the lengths of each request's prompt and reply, and which prompts start alike.
+ */
 #ifndef TOOLS_REPLAY_TRACE_H
 #define TOOLS_REPLAY_TRACE_H
 
@@ -9,10 +10,14 @@
 /* Of a prompt, and of a reply: their sum fits the 31 bits of a sequence's length. */
 #define TRACE_TOKENS_MAX 1000000000
 
+#define TRACE_BLOCK_TOKENS 512 /* that one of Mooncake's hash_ids stands for */
+
 struct request {
 	uint64_t line;
 	uint32_t prompt; /* tokens */
 	uint32_t reply;
+	uint32_t blocks; /* whole ones at the start of the prompt that have ids */
+	uint64_t *ids;   /* those, and then for each a digest of the chain of ids up to it */
 };
 
 struct trace {

@@ -14,10 +14,10 @@
 
 #include "base/error.h"
 #include "base/util.h"
+#include "replay/trace.h"
 
 #define WINDOW_PLACES 65536
 #define WINDOW_STEP 8 /* elements: tensors are 16-byte aligned */
-#define BLOCK_TOKENS 512
 #define BLOCK_ELEMENTS_MAX (512 * KIB)
 
 int values_create(struct values *values, const struct shape *shape, uint32_t batch, uint64_t seed)
@@ -26,7 +26,7 @@ int values_create(struct values *values, const struct shape *shape, uint32_t bat
 	uint64_t state = vm_mix(seed);
 
 	*values = (struct values){ .shape = *shape, .seed = seed };
-	values->block_tokens = vm_max(vm_min(BLOCK_TOKENS, BLOCK_ELEMENTS_MAX / row), 1);
+	values->block_tokens = vm_max(vm_min(TRACE_BLOCK_TOKENS, BLOCK_ELEMENTS_MAX / row), 1);
 	values->query_start = slack + vm_max(values->block_tokens, batch) * row;
 	values->count = values->query_start + slack + batch * shape_row(shape, TENSOR_Q);
 	values->pool = malloc(values->count * sizeof(float));
@@ -53,14 +53,25 @@ size_t values_find(const struct values *values, const struct history *history, u
 	size_t start = tensor == TENSOR_Q ? values->query_start : 0, row;
 
 	if (token < history->prompt) {
-		key = vm_mix(key + history->request + 1) + token / values->block_tokens;
-		row = token % values->block_tokens;
+		uint32_t block = token / TRACE_BLOCK_TOKENS;
+
+		row = token % TRACE_BLOCK_TOKENS % values->block_tokens;
+		key += block < history->blocks ? history->chain[block] : history->request + 1;
+		key = vm_mix(key) + token - row;
 	} else {
 		key = vm_mix(key) + history->first_step + (token - history->prompt);
 		row = history->places[token - history->prompt];
 	}
 	return start + vm_mix(key) % WINDOW_PLACES * WINDOW_STEP +
 	       row * shape_row(&values->shape, tensor);
+}
+
+uint32_t values_run(const struct values *values, uint32_t token)
+{
+	uint32_t within = token % TRACE_BLOCK_TOKENS;
+
+	return vm_min(values->block_tokens - within % values->block_tokens,
+		      TRACE_BLOCK_TOKENS - within);
 }
 
 uint16_t half_from_float(enum vmem_dtype dtype, float value)

@@ -33,6 +33,8 @@ struct values {
 /* What decides the tokens of one sequence. */
 struct history {
 	uint64_t request;
+	const uint64_t *chain; /* decides the first blocks, in place of `request` */
+	uint32_t blocks;
 	uint32_t prompt;
 	uint32_t decoded;
 	uint64_t first_step;
@@ -54,6 +56,9 @@ void values_destroy(struct values *values);
  */
 size_t values_find(const struct values *values, const struct history *history, uint32_t layer,
 		   uint32_t token, enum tensor tensor);
+
+/* How many tokens of a prompt, from @token on, have rows that follow one another. */
+uint32_t values_run(const struct values *values, uint32_t token);
 
 /* @value must be exact in @dtype, and a normal number. */
 uint16_t half_from_float(enum vmem_dtype dtype, float value);

@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: MIT
+/* vmem bench resume: how fast a parked sequence comes back, beside the slowest hop on its way. */
+#include <inttypes.h>
+#include <vmem/kv.h>
+
+#include "base/size.h"
+#include "bench/bench.h"
+#include "bench/hops.h"
+
+#define MAX_ROUNDS 99
+
+static uint64_t rounds = 5, layers, tokens = 32768;
+
+static const struct flag flags[] = {
+	FLAG_NUMBER("rounds", &rounds, 1, MAX_ROUNDS, "timings of each kind; the median counts"),
+	FLAG_NUMBER("layers", &layers, 1, 1024, "(default: 32, or 1 on the simulator)"),
+	FLAG_NUMBER("tokens", &tokens, 1, 1 << 24, "of the sequence"),
+	FLAG_END,
+};
+
+struct rig {
+	struct hops hops;
+	struct vmem *vm;
+	struct vmem_kv *kv;
+	uint32_t sequence;
+	uint64_t bytes;
+};
+
+static int fill(struct rig *rig)
+{
+	const struct vmem_kv_config config = {
+		.size = sizeof(config),
+		.dtype = VMEM_BF16,
+		.layers = layers,
+		.kv_heads = 8,
+		.head_dim = 128,
+		.max_sequences = 1,
+		.max_tokens = tokens,
+	};
+	struct vmem_kv_batch batch = { sizeof(batch), 0, 1, 0, &rig->sequence, &config.max_tokens };
+	struct vmem_kv_cost cost = { .size = sizeof(cost) };
+	int err = from_library(vmem_kv_create(rig->vm, &config, &rig->kv));
+
+	if (!err)
+		err = from_library(vmem_kv_cost(rig->kv, tokens, &cost));
+	rig->bytes = cost.stored_bytes;
+	if (!err)
+		err = from_library(vmem_kv_add(rig->kv, rig->hops.stream, &rig->sequence));
+	for (; batch.layer < layers && !err; batch.layer++)
+		err = from_library(vmem_kv_extend(rig->kv, &batch, rig->hops.stream));
+	return err;
+}
+
+/* Until the stream could have used every layer in turn, as a decode step does. */
+static int time_resume(struct rig *rig, enum vmem_advice where, double *rate)
+{
+	struct vmem_kv_batch batch = { sizeof(batch), 0, 1, 0, &rig->sequence, NULL };
+	int err = from_library(vmem_kv_park(rig->kv, rig->sequence, where));
+	uint64_t start = vm_now_ns();
+
+	if (!err)
+		err = from_library(vmem_kv_resume(rig->kv, rig->sequence, 0));
+	for (; batch.layer < layers && !err; batch.layer++) {
+		struct vmem_kv_view view = { .size = sizeof(view) };
+		struct vmem_lease *lease;
+
+		err = from_library(
+			vmem_kv_acquire(rig->kv, &batch, rig->hops.stream, &view, &lease));
+		if (!err)
+			err = from_library(vmem_release(lease));
+	}
+	if (!err)
+		err = VM_CU(rig->hops.cu, StreamSynchronize, rig->hops.stream);
+	*rate = (double)rig->bytes / (double)(vm_now_ns() - start);
+	return err;
+}
+
+static int compare(struct bench_run *run, struct rig *rig, enum vmem_advice where)
+{
+	double ours[MAX_ROUNDS], link[MAX_ROUNDS], disk[MAX_ROUNDS];
+	const bool from_disk = where == VMEM_ADVISE_DISK;
+	struct bench_row row = { .name = from_disk ? "from disk" : "from RAM",
+				 .unit = "GB/s",
+				 .baseline = "a pinned copy" };
+
+	for (uint64_t round = 0; round < rounds; round++) {
+		int err = hops_time_link(&rig->hops, rig->bytes, &link[round]);
+
+		if (!err && from_disk)
+			err = hops_time_disk(&rig->hops, &disk[round]);
+		if (!err)
+			err = time_resume(rig, where, &ours[round]);
+		if (err)
+			return err;
+	}
+	row.value = bench_quantile(ours, rounds, 0.5);
+	row.baseline_value = bench_quantile(link, rounds, 0.5);
+	if (from_disk && bench_quantile(disk, rounds, 0.5) < row.baseline_value) {
+		row.baseline = "raw reads";
+		row.baseline_value = bench_quantile(disk, rounds, 0.5);
+	}
+	bench_report(run, &row);
+	return 0;
+}
+
+static int measure(struct bench_run *run)
+{
+	struct vmem_stats stats = { .size = sizeof(stats) };
+	struct rig rig = { 0 };
+	int err = hops_open(&rig.hops, run->gpu.cu);
+
+	if (!layers)
+		layers = run->gpu.cu->simulated ? 1 : 32;
+	if (!err)
+		err = from_library(vmem_open(NULL, &rig.vm));
+	if (!err)
+		err = from_library(vmem_stats(rig.vm, &stats));
+	if (!err)
+		err = fill(&rig);
+	if (!err)
+		err = compare(run, &rig, VMEM_ADVISE_HOST);
+	if (!err)
+		err = hops_open_file(&rig.hops, stats.spill_dir, rig.bytes);
+	if (!err)
+		err = compare(run, &rig, VMEM_ADVISE_DISK);
+	if (!err)
+		bench_note(run, "%" PRIu64 " tokens in %" PRIu64 " layers: %s.", tokens, layers,
+			   VM_SIZE(rig.bytes));
+	vmem_kv_destroy(rig.kv);
+	vmem_close(rig.vm);
+	hops_close(&rig.hops);
+	return err;
+}
+
+BENCH(resume, .summary = "the rate at which a parked sequence returns, beside the slowest hop's",
+      .about =
+	      "Parks a sequence of Llama-3-8B's shape in RAM, and then on the disk, and times it\n"
+	      "from vmem_kv_resume() until every layer could have been used. Each tier must hold it.",
+      .examples = "  vmem bench resume --spill-dir /mnt/ssd\n", .flags = flags, .needs_gpu = true,
+      .measure = measure);
