@@ -6,6 +6,8 @@
 #include "driver/abi_wide.h"
 
 typedef struct CUgreenCtx_st *CUgreenCtx;
+struct CUctxCreateParams_st;
+struct CUexecAffinityParam_st;
 
 enum {
 	CU_GET_PROC_ADDRESS_LEGACY_STREAM = 1,

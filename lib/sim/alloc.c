@@ -51,14 +51,15 @@ static void destroy_allocation(struct sim_object *object)
 }
 
 /* Maps @backing at @start, or releases it. A start of 0 stands for an address that was refused. */
-static CUresult add_allocation(enum sim_origin origin, uint64_t start, struct sim_backing *backing)
+static CUresult add_allocation(struct sim_device *owner, enum sim_origin origin, uint64_t start,
+			       struct sim_backing *backing)
 {
 	struct allocation *allocation = NULL;
 	struct sim_mapping *mapping;
 
 	if (start)
-		allocation = sim_object_new(sizeof(*allocation), SIM_ALLOCATION,
-					    backing->device ?: sim_current(), destroy_allocation);
+		allocation = sim_object_new(sizeof(*allocation), SIM_ALLOCATION, owner,
+					    destroy_allocation);
 	if (!allocation)
 		goto fail;
 	mapping = &allocation->mapping;
@@ -108,7 +109,7 @@ static CUresult free_allocation(enum sim_origin origin, uint64_t start)
 CUresult sim_MemGetInfo(size_t *available, size_t *total)
 {
 	if (available)
-		*available = sim_state.capacity - sim_current()->used;
+		*available = sim_state.capacity - sim_device(sim_current()->ordinal)->used;
 	if (total)
 		*total = sim_state.capacity;
 	return CUDA_SUCCESS;
@@ -122,11 +123,11 @@ CUresult sim_allocate(struct sim_device *device, CUdeviceptr *address, size_t si
 
 	if (!address || !size)
 		return CUDA_ERROR_INVALID_VALUE;
-	backing = sim_backing_new(device, size);
+	backing = sim_backing_new(sim_device(device->ordinal), size);
 	if (!backing)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	start = sim_space_take(space_for(size), page_size(), 0);
-	result = add_allocation(SIM_ALLOCATED, start, backing);
+	result = add_allocation(device, SIM_ALLOCATED, start, backing);
 	if (!result)
 		*address = start;
 	return result;
@@ -171,7 +172,7 @@ CUresult sim_MemHostAlloc(void **address, size_t size, unsigned int flags)
 	if (!backing)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	shadow = sim_backing_shadow(backing, 0, false);
-	result = add_allocation(SIM_PINNED, (uintptr_t)shadow, backing);
+	result = add_allocation(sim_current(), SIM_PINNED, (uintptr_t)shadow, backing);
 	if (!result)
 		*address = shadow;
 	return result;
@@ -199,7 +200,7 @@ CUresult sim_MemHostRegister(void *address, size_t size, unsigned int flags)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	backing->borrowed = true;
 	backing->shadows[0] = address;
-	return add_allocation(SIM_REGISTERED, start, backing);
+	return add_allocation(sim_current(), SIM_REGISTERED, start, backing);
 }
 
 /* Queued work is left to fault. Work that is touching the memory must let go before it is freed. */

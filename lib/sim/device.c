@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Start-up, devices, their primary contexts, and each thread's stack of contexts. */
+/* Start-up, devices, their contexts, and each thread's stack of contexts. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,7 +35,7 @@ static void after_fork(void)
 __attribute__((constructor)) static void load(void)
 {
 	sim_lock();
-	for (int i = 0; i < SIM_MAX_DEVICES; i++) {
+	for (int i = 0; i < SIM_MAX_CONTEXTS; i++) {
 		struct sim_device *device = &sim_state.devices[i];
 
 		device->ordinal = i;
@@ -247,8 +247,9 @@ CUresult sim_usable(const struct sim_device *device)
 
 static struct sim_device *find_context(CUcontext context)
 {
-	for (int i = 0; i < sim_state.device_count; i++)
-		if (context == (CUcontext)&sim_state.devices[i])
+	for (int i = 0; i < SIM_MAX_CONTEXTS; i++)
+		if (context == (CUcontext)&sim_state.devices[i] &&
+		    (i < sim_state.device_count || sim_state.devices[i].active))
 			return &sim_state.devices[i];
 	return NULL;
 }
@@ -269,7 +270,7 @@ CUresult sim_CtxPushCurrent(CUcontext context)
 		return CUDA_ERROR_INVALID_CONTEXT;
 	if (sim_thread.depth == ARRAY_SIZE(sim_thread.stack))
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	sim_thread.stack[sim_thread.depth++] = device->ordinal;
+	sim_thread.stack[sim_thread.depth++] = device - sim_state.devices;
 	return CUDA_SUCCESS;
 }
 
@@ -290,6 +291,82 @@ CUresult sim_CtxSetCurrent(CUcontext context)
 	if (sim_thread.depth)
 		sim_thread.depth--;
 	return context ? sim_CtxPushCurrent(context) : CUDA_SUCCESS;
+}
+
+static bool is_created(const struct sim_device *context)
+{
+	return context && context->active && context >= sim_state.devices + SIM_MAX_DEVICES;
+}
+
+/* Places are taken in turn, so that a stale handle stays invalid for long. */
+CUresult sim_CtxCreate(CUcontext *context, unsigned int flags, CUdevice ordinal)
+{
+	static unsigned int turn;
+	const unsigned int places = SIM_MAX_CONTEXTS - SIM_MAX_DEVICES;
+	CUresult result = check_query(context, ordinal);
+
+	if (result)
+		return result;
+	for (unsigned int i = 0; i < places && sim_thread.depth < ARRAY_SIZE(sim_thread.stack);
+	     i++) {
+		struct sim_device *made = &sim_state.devices[SIM_MAX_DEVICES + turn++ % places];
+
+		if (made->active)
+			continue;
+		made->ordinal = ordinal;
+		made->retained = 1;
+		made->active = true;
+		*context = (CUcontext)made;
+		return sim_CtxPushCurrent(*context);
+	}
+	return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult sim_CtxCreate_v3(CUcontext *context, struct CUexecAffinityParam_st *affinities, int count,
+			  unsigned int flags, CUdevice ordinal)
+{
+	return count ? CUDA_ERROR_NOT_SUPPORTED : sim_CtxCreate(context, flags, ordinal);
+}
+
+CUresult sim_CtxCreate_v4(CUcontext *context, struct CUctxCreateParams_st *parameters,
+			  unsigned int flags, CUdevice ordinal)
+{
+	return sim_CtxCreate(context, flags, ordinal);
+}
+
+CUresult sim_CtxDestroy(CUcontext context)
+{
+	struct sim_device *ending = find_context(context);
+
+	if (!is_created(ending))
+		return context ? CUDA_ERROR_INVALID_CONTEXT : CUDA_ERROR_INVALID_VALUE;
+	sim_drain(ending, false);
+	end_context(ending);
+	sim_thread.depth -= sim_current() == ending;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_CtxAttach(CUcontext *context, unsigned int flags)
+{
+	if (!context || flags)
+		return CUDA_ERROR_INVALID_VALUE;
+	sim_current()->retained += is_created(sim_current());
+	return sim_CtxGetCurrent(context);
+}
+
+CUresult sim_CtxDetach(CUcontext context)
+{
+	struct sim_device *current = sim_current();
+
+	if (!current || context != (CUcontext)current)
+		return CUDA_ERROR_INVALID_CONTEXT;
+	return is_created(current) && !--current->retained ? sim_CtxDestroy(context) : CUDA_SUCCESS;
+}
+
+/* The driver's private tables are not simulated. */
+CUresult sim_GetExportTable(const void **table, const CUuuid *id)
+{
+	return CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult sim_CtxGetDevice_v2(CUdevice *ordinal, CUcontext context)
@@ -338,8 +415,9 @@ CUresult sim_CtxEnablePeerAccess(CUcontext context, unsigned int flags)
 	struct sim_device *peer = find_context(context);
 	uint32_t self = 1U << sim_current()->ordinal;
 
-	if (!peer || !peer->active || peer == sim_current())
+	if (!peer || !peer->active || peer->ordinal == sim_current()->ordinal)
 		return CUDA_ERROR_INVALID_CONTEXT;
+	peer = sim_device(peer->ordinal);
 	if (flags)
 		return CUDA_ERROR_INVALID_VALUE;
 	if (peer->peers & self)

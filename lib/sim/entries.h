@@ -36,6 +36,16 @@
 	V(DevicePrimaryCtxRelease, , 7000, PLAIN, INIT, (CUdevice), DevicePrimaryCtxRelease) \
 	X(DevicePrimaryCtxReset, _v2, 11000, PLAIN, INIT, (CUdevice)) \
 	V(DevicePrimaryCtxReset, , 7000, PLAIN, INIT, (CUdevice), DevicePrimaryCtxReset) \
+	X(CtxCreate, _v2, 3020, PLAIN, INIT, (CUcontext *, unsigned int, CUdevice)) \
+	V(CtxCreate, _v3, 11040, PLAIN, INIT, \
+	  (CUcontext *, struct CUexecAffinityParam_st *, int, unsigned int, CUdevice), \
+	  CtxCreate_v3) \
+	V(CtxCreate, _v4, 12050, PLAIN, INIT, \
+	  (CUcontext *, struct CUctxCreateParams_st *, unsigned int, CUdevice), CtxCreate_v4) \
+	X(CtxDestroy, _v2, 4000, PLAIN, INIT, (CUcontext)) \
+	X(CtxAttach, , 2000, PLAIN, CONTEXT, (CUcontext *, unsigned int)) \
+	X(CtxDetach, , 2000, PLAIN, INIT, (CUcontext)) \
+	X(GetExportTable, , 3000, PLAIN, NOTHING, (const void **, const CUuuid *)) \
 	X(CtxGetCurrent, , 4000, PLAIN, INIT, (CUcontext *)) \
 	X(CtxSetCurrent, , 4000, PLAIN, INIT, (CUcontext)) \
 	X(CtxPushCurrent, _v2, 4000, PLAIN, INIT, (CUcontext)) \

@@ -40,7 +40,7 @@ static uint64_t failures;
 static CUresult check_vmm(void)
 {
 	const struct sim_device *current = sim_current();
-	const struct sim_device *device = current ? current : sim_device(0);
+	const struct sim_device *device = sim_device(current ? current->ordinal : 0);
 
 	if (!device->attributes[CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED])
 		return CUDA_ERROR_NOT_SUPPORTED;

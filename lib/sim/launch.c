@@ -194,7 +194,8 @@ static struct function *find_function(CUfunction handle)
 
 static int shared_limit(const struct function *function)
 {
-	return function->device->attributes[CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN];
+	return sim_device(function->device->ordinal)
+		->attributes[CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN];
 }
 
 CUresult sim_FuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, int value)

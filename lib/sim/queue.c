@@ -109,7 +109,7 @@ void sim_set_delays(uint64_t seed, uint32_t max_us)
 {
 	delay_seed = seed;
 	delay_max_us = max_us;
-	for (int i = 0; i < SIM_MAX_DEVICES && sim_state.initialised; i++) {
+	for (int i = 0; i < SIM_MAX_CONTEXTS && sim_state.initialised; i++) {
 		vm_list_for_each(link, &sim_state.devices[i].streams) {
 			struct sim_stream *stream = container_of(link, struct sim_stream, link);
 

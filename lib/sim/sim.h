@@ -14,6 +14,7 @@
 
 #define SIM_VERSION 13000
 #define SIM_MAX_DEVICES 8
+#define SIM_MAX_CONTEXTS 64 /* the primary ones, and then those of cuCtxCreate() */
 #define SIM_ATTRIBUTES 160
 
 #define SIM_DECLARE(name, suffix, since, variant, needs, types) \
@@ -32,7 +33,10 @@ enum sim_needs {
 	SIM_NEEDS_NO_CAPTURE, /* that, and no capture that forbids this thread unsafe calls */
 };
 
-/* A device and its primary context, the only kind there is. A CUcontext points at one. */
+/*
+ * A device and its primary context, or a created context. A CUcontext points at one. A created
+ * context's attributes, memory, pool and peers are those of sim_device(ordinal).
+ */
 struct sim_device {
 	int ordinal;
 	int attributes[SIM_ATTRIBUTES];
@@ -53,15 +57,15 @@ struct sim_state {
 	bool forked;       /* from a process that was initialised */
 	uint64_t capacity; /* of each device */
 	int device_count;
-	struct sim_device devices[SIM_MAX_DEVICES];
+	struct sim_device devices[SIM_MAX_CONTEXTS];
 	struct vmemsim_books books;
 };
 
 struct sim_thread {
 	uint64_t id; /* 0 until it begins a capture */
 	unsigned int depth;
-	uint8_t stack[64];                 /* of contexts, as ordinals */
-	CUstream streams[SIM_MAX_DEVICES]; /* per-thread default streams, made on first use */
+	uint8_t stack[64];                  /* of contexts, as indices */
+	CUstream streams[SIM_MAX_CONTEXTS]; /* per-thread default streams, made on first use */
 	CUstreamCaptureMode mode;
 	bool per_thread; /* the call in progress came through a _ptsz or _ptds symbol */
 	bool in_host_function;

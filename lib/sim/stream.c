@@ -20,7 +20,7 @@ static void end_thread(void *argument)
 	const struct sim_thread *thread = argument;
 
 	sim_lock();
-	for (int i = 0; i < SIM_MAX_DEVICES && sim_state.initialised; i++) {
+	for (int i = 0; i < SIM_MAX_CONTEXTS && sim_state.initialised; i++) {
 		struct sim_object *own = sim_object_find((uintptr_t)thread->streams[i], SIM_STREAM);
 
 		if (own)
@@ -47,7 +47,7 @@ static CUresult find_default(bool per_thread, struct sim_stream **stream)
 		return CUDA_ERROR_INVALID_CONTEXT;
 	if (!device->active)
 		return CUDA_ERROR_CONTEXT_IS_DESTROYED;
-	handle = per_thread ? &sim_thread.streams[device->ordinal] : &device->legacy;
+	handle = per_thread ? &sim_thread.streams[device - sim_state.devices] : &device->legacy;
 	*stream = sim_object_find((uintptr_t)*handle, SIM_STREAM);
 	if (*stream)
 		return CUDA_SUCCESS;
