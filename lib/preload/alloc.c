@@ -60,10 +60,13 @@ static void destroy(struct shim_allocation *allocation)
 	free(allocation);
 }
 
-void shim_discard(struct shim_allocation *allocation)
+void shim_discard(struct shim_allocation *allocation, bool unused)
 {
 	retire(allocation);
-	destroy(allocation);
+	if (unused)
+		destroy(allocation);
+	else
+		vm_list_push_back(&retired, &allocation->link);
 }
 
 static void reap(void)
@@ -96,6 +99,17 @@ void shim_reap(void)
 	shim_lock();
 	reap();
 	shim_unlock();
+}
+
+void shim_drop_events(void)
+{
+	vm_list_for_each(link, &retired) {
+		struct shim_allocation *allocation = allocation_of(link);
+
+		if (allocation->freed_at)
+			shim.cu->EventDestroy(allocation->freed_at);
+		allocation->freed_at = NULL;
+	}
 }
 
 void shim_collect_all(void)
@@ -287,6 +301,25 @@ static CUresult find_to_free(CUdeviceptr address, struct shim_allocation **found
 	return CUDA_SUCCESS;
 }
 
+/*
+ * During a capture only the driver can wait for a context's other streams. Programs count on that
+ * wait, so it is given some memory of its own to free.
+ */
+static void wait_as_a_free_does(CUcontext context)
+{
+	CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+	CUdeviceptr token = 0;
+
+	if (!context || shim.cu->CtxPushCurrent(context))
+		return;
+	if (!shim.cu->ThreadExchangeStreamCaptureMode(&mode)) {
+		if (!SHIM_CU(MemAlloc_v2, &token, 1))
+			SHIM_CU(MemFree_v2, token);
+		shim.cu->ThreadExchangeStreamCaptureMode(&mode);
+	}
+	shim.cu->CtxPopCurrent(&context);
+}
+
 /* Like the driver's, it first waits for the device's work. */
 CUresult shim_free(CUdeviceptr address)
 {
@@ -312,6 +345,8 @@ CUresult shim_free(CUdeviceptr address)
 	if (result)
 		return result;
 	drained = shim_drain(allocation->device);
+	if (drained == CUDA_ERROR_NOT_READY)
+		wait_as_a_free_does(allocation->context);
 	result = drained ?: shim_enter();
 	shim_lock();
 	vm_list_for_each_safe(link, &freed) {

@@ -115,6 +115,19 @@
 	  AFTER(shim_context_created(*context))) \
 	X(CtxDestroy, PLAIN, ((CUcontext)context), OWN(shim_context_ending(context))) \
 	X(CtxDestroy_v2, PLAIN, ((CUcontext)context), OWN(shim_context_ending(context))) \
+	X(CtxAttach, PLAIN, ((CUcontext *)context, (unsigned int)flags), \
+	  AFTER(shim_context_attached(*context))) \
+	X(CtxDetach, PLAIN, ((CUcontext)context), OWN(shim_context_detaching(context))) \
+	X(DevicePrimaryCtxRetain, PLAIN, ((CUcontext *)context, (CUdevice)device), \
+	  AFTER(shim_primary_retained(device))) \
+	X(DevicePrimaryCtxRelease, PLAIN, ((CUdevice)device), OWN(shim_primary_releasing(device))) \
+	X(DevicePrimaryCtxRelease_v2, PLAIN, ((CUdevice)device), \
+	  OWN(shim_primary_releasing(device))) \
+	X(GetExportTable, PLAIN, ((const void **)table, (const CUuuid *)id), \
+	  OWN(shim_primary_uncounted())) \
+	X(GreenCtxCreate, PLAIN, ((struct CUgreenCtx_st **)context, \
+	  (struct CUdevResourceDesc_st *)resources, (CUdevice)device, (unsigned int)flags), \
+	  OWN(shim_primary_uncounted())) \
 	X(DevicePrimaryCtxReset, PLAIN, ((CUdevice)device), OWN(shim_device_resetting(device))) \
 	X(DevicePrimaryCtxReset_v2, PLAIN, ((CUdevice)device), \
 	  OWN(shim_device_resetting(device))) \
@@ -160,15 +173,18 @@
 	X(TensorMapReplaceAddress, PLAIN, ((struct CUtensorMap_st *)map, (void *)address), \
 	  OWN(shim_tensor_replace(map, address))) \
 	/* Capture and graphs */ \
-	X(StreamBeginCapture, PTSZ, ((CUstream)stream), CAPTURE()) \
-	X(StreamBeginCapture_v2, PTSZ, ((CUstream)stream, (CUstreamCaptureMode)mode), CAPTURE()) \
+	X(StreamBeginCapture, PTSZ, ((CUstream)stream), CAPTURE(stream)) \
+	X(StreamBeginCapture_v2, PTSZ, ((CUstream)stream, (CUstreamCaptureMode)mode), \
+	  CAPTURE(stream)) \
 	X(StreamBeginCaptureToGraph, PTSZ, ((CUstream)stream, (CUgraph)graph, \
 	  (const CUgraphNode *)dependencies, (const struct CUgraphEdgeData_st *)dependency_data, \
-	  (size_t)num_dependencies, (CUstreamCaptureMode)mode), CAPTURE()) \
+	  (size_t)num_dependencies, (CUstreamCaptureMode)mode), CAPTURE(stream)) \
 	X(StreamBeginCaptureToCig, PTSZ, ((CUstream)stream, \
-	  (struct CUstreamCigCaptureParams_st *)stream_cig_capture_params), CAPTURE()) \
+	  (struct CUstreamCigCaptureParams_st *)stream_cig_capture_params), CAPTURE(stream)) \
 	X(StreamEndCapture, PTSZ, ((CUstream)stream, (CUgraph *)graph), END_CAPTURE(stream)) \
 	X(StreamEndCaptureToCig, PTSZ, ((CUstream)stream), END_CAPTURE(stream)) \
+	X(StreamDestroy, PLAIN, ((CUstream)stream), DROP_CAPTURE(stream)) \
+	X(StreamDestroy_v2, PLAIN, ((CUstream)stream), DROP_CAPTURE(stream)) \
 	X(GraphInstantiate, PLAIN, ((CUgraphExec *)exec, (CUgraph)graph, \
 	  (CUgraphNode *)error_node, (char *)log_buffer, (size_t)buffer_size), \
 	  AFTER(shim_graph_learn(*exec, graph))) \

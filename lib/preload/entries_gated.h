@@ -23,6 +23,7 @@ struct CUDA_RESOURCE_VIEW_DESC_st;
 struct CUDA_TEXTURE_DESC_st;
 struct CUarrayMapInfo_st;
 struct CUctxCreateParams_st;
+struct CUdevResourceDesc_st;
 struct CUexecAffinityParam_st;
 struct CUextMemory_st;
 struct CUextSemaphore_st;

@@ -288,7 +288,7 @@ bool shim_make_room(unsigned int *tries)
 	return lent;
 }
 
-CUresult shim_capture_begin(void)
+CUresult shim_quiet_forbid(void)
 {
 	CUresult result = shim_enter();
 
@@ -300,7 +300,7 @@ CUresult shim_capture_begin(void)
 	return CUDA_SUCCESS;
 }
 
-void shim_capture_end(void)
+void shim_quiet_allow(void)
 {
 	captures--;
 }

@@ -47,8 +47,8 @@ static inline bool shim_retry(CUresult result, unsigned int *tries)
 }
 
 /* Outside the gate. Counts a capture, which rules quiet points out. */
-CUresult shim_capture_begin(void);
-void shim_capture_end(void);
+CUresult shim_quiet_forbid(void);
+void shim_quiet_allow(void);
 bool shim_any_capture(void);
 bool shim_is_capturing(CUstream stream);
 
@@ -59,7 +59,10 @@ void shim_wait_end(void);
 /* Gives waits that have begun a moment to end, or at least to reach the driver. */
 void shim_waits_settle(void);
 
-/* Waits for all work on a device, or on all if NULL. Gives CUDA_ERROR_NOT_READY in a capture. */
+/*
+ * Waits for all work on a device and on the peers that may access it, or on all if NULL. Gives
+ * CUDA_ERROR_NOT_READY in a capture.
+ */
 CUresult shim_drain(const struct shim_device *device);
 
 #endif

@@ -214,6 +214,17 @@ static CUresult make_real(struct shim_handle *handle)
 	return result;
 }
 
+bool shim_any_paged_handle(const struct shim_device *device)
+{
+	vm_list_for_each(link, &handles) {
+		const struct shim_handle *handle = container_of(link, struct shim_handle, link);
+
+		if (handle->device == device && handle->hidden)
+			return true;
+	}
+	return false;
+}
+
 CUresult shim_handles_make_real(const struct shim_device *device)
 {
 	CUresult result = CUDA_SUCCESS;

@@ -33,14 +33,17 @@ bool shim_any_retired(void);
 /* Inside the gate: takes back what was freed on a stream that has got that far. */
 void shim_reap(void);
 
+/* With the lock: makes all that was freed wait for a drain, and no longer for its event. */
+void shim_drop_events(void);
+
 /* At a quiet point: takes back all that was freed. */
 void shim_collect_all(void);
 
 /* -ENOSPC for a size that could never stand. */
 int shim_check_reach(const struct shim_device *device, uint64_t size);
 
-/* With the lock, when no work can use it. */
-void shim_discard(struct shim_allocation *allocation);
+/* With the lock. Unless it is @unused, its memory is kept until the next drain. */
+void shim_discard(struct shim_allocation *allocation, bool unused);
 
 /* pool.c. The last two need the lock. */
 struct shim_pool {
@@ -63,6 +66,7 @@ void shim_pool_charge(struct shim_pool *pool, int64_t bytes);
 /* handle.c and mapping.c */
 CUresult shim_handle_create(shim_handle_id *id, size_t size, const CUmemAllocationProp *properties,
 			    unsigned long long flags);
+bool shim_any_paged_handle(const struct shim_device *device); /* with the lock */
 CUresult shim_handle_release(shim_handle_id id);
 CUresult shim_handle_properties(CUmemAllocationProp *properties, shim_handle_id id);
 CUresult shim_handle_retain(shim_handle_id *id, CUdeviceptr address);
@@ -87,6 +91,11 @@ CUresult shim_attributes(unsigned int count, CUpointer_attribute *attributes, vo
 CUresult shim_device_of(CUcontext context, CUdevice *ordinal);
 void shim_context_created(CUcontext context);
 CUresult shim_context_ending(CUcontext context);
+void shim_context_attached(CUcontext context);
+CUresult shim_context_detaching(CUcontext context);
+void shim_primary_retained(CUdevice ordinal);
+CUresult shim_primary_releasing(CUdevice ordinal);
+CUresult shim_primary_uncounted(void); /* a call that can retain one unseen */
 CUresult shim_device_resetting(CUdevice ordinal);
 CUresult shim_enable_peer(CUcontext peer, unsigned int flags);
 

@@ -35,11 +35,11 @@ enum shim_heap_kind {
 struct shim_device {
 	_Atomic(struct vmem *) vm;
 	int ordinal;
-	bool passed;    /* it cannot be paged, and the user has been told */
-	uint32_t peers; /* a bit for each device that may access its allocations */
-	uint64_t total; /* the GPU's memory */
-	uint64_t limit; /* the pager's share of it */
-	uint64_t reach; /* that and the host limit */
+	bool passed;            /* it cannot be paged, and the user has been told */
+	_Atomic uint32_t peers; /* a bit for each device that may access its allocations */
+	uint64_t total;         /* the GPU's memory */
+	uint64_t limit;         /* the pager's share of it */
+	uint64_t reach;         /* that and the host limit */
 	uint64_t large_page;
 	uint64_t allocated; /* paged bytes that the program holds */
 	double link_ns;     /* for a kernel to read a byte of host memory */

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The exported entry points, made from the table, and what each treatment does. */
+#include "preload/capture.h"
 #include "preload/gate.h"
 #include "preload/handlers.h"
 #include "preload/record.h"
@@ -77,23 +78,28 @@
 	result = call;          \
 	shim_record_sync(stream)
 
-#define CAPTURE() CAPTURE_BODY,
-#define CAPTURE_BODY(call, ...)        \
-	result = shim_capture_begin(); \
-	if (result)                    \
-		return result;         \
-	result = call;                 \
-	if (result)                    \
-	shim_capture_end()
+#define CAPTURE(stream) CAPTURE_BODY, stream
+#define CAPTURE_BODY(call, stream)                     \
+	struct shim_capture *capture = NULL;           \
+                                                       \
+	result = shim_capture_begin(&capture) ?: call; \
+	shim_capture_settle(capture, STREAM(stream), !result)
 
 /* A call that fails may end the capture too. */
 #define END_CAPTURE(stream) END_CAPTURE_BODY, stream
-#define END_CAPTURE_BODY(call, stream)                                        \
-	bool was_capturing = shim_is_capturing(STREAM(stream));               \
-                                                                              \
-	result = call;                                                        \
-	if (!result || (was_capturing && !shim_is_capturing(STREAM(stream)))) \
-	shim_capture_end()
+#define END_CAPTURE_BODY(call, stream)                                    \
+	struct shim_capture *capture = shim_capture_take(STREAM(stream)); \
+                                                                          \
+	result = call;                                                    \
+	shim_capture_settle(capture, STREAM(stream), result &&shim_is_capturing(STREAM(stream)))
+
+/* A capture ends with the stream that began it. */
+#define DROP_CAPTURE(stream) DROP_CAPTURE_BODY, stream
+#define DROP_CAPTURE_BODY(call, stream)                           \
+	struct shim_capture *capture = shim_capture_take(stream); \
+                                                                  \
+	result = call;                                            \
+	shim_capture_settle(capture, stream, result != CUDA_SUCCESS)
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define APPLY(call, body, ...) body(call, __VA_ARGS__)

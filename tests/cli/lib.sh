@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 # shellcheck shell=bash
 # What the command's tests share. A test is a function named test_*, and the script ends with
-# run_tests, which reports each as cmocka does.
+# run_tests, which reports each as cmocka does. $ONLY_TESTS may name the ones to run.
 
 BUILD=${BUILD:-build}
 # shellcheck disable=SC2034 # the tests use it
@@ -62,7 +62,7 @@ write_trace() {
 run_tests() {
 	local name status=0
 
-	for name in $(compgen -A function test_); do
+	for name in ${ONLY_TESTS:-$(compgen -A function test_)}; do
 		echo "[ RUN      ] $name"
 		touch "$scratch/out" "$scratch/err"
 		("$name")

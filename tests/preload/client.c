@@ -207,12 +207,15 @@ size_t free_bytes(void)
 
 int main(int argc, char **argv)
 {
-	const struct scene *lists[] = { memory_scenes, moving_scenes };
+	const struct scene *lists[] = { memory_scenes, moving_scenes, context_scenes };
 
 	CHECK(argc == 3);
 	connect_by(argv[1]);
 	OK(cu.Init(0));
-	OK(cu.DevicePrimaryCtxRetain(&context, 0));
+	if (getenv("CLIENT_CREATES"))
+		OK(cu.CtxCreate(&context, 0, 0));
+	else
+		OK(cu.DevicePrimaryCtxRetain(&context, 0));
 	OK(cu.CtxSetCurrent(context));
 	OK(cu.DeviceTotalMem(&device_bytes, 0));
 	chunk_count = vm_min(device_bytes * 5 / 2 / CHUNK, MOST_CHUNKS);

@@ -44,7 +44,20 @@ test_bad_calls_get_the_drivers_answer() { play misuse; }
 test_reset_ends_allocations_and_keeps_handles() { play reset; }
 test_two_gpus_with_peer_access() { VMEM_SIM_DEVICES=2 rescued peers; }
 test_forked_child() { play forks; }
+test_exit_in_a_child_and_under_a_kernel() { play exits; }
+test_created_contexts_end_with_their_memory() { play created --host-limit 80M; }
+test_last_release_ends_allocations() { play released; }
+test_unseen_references_keep_allocations() { play private-tables; }
+test_abandoned_captures_let_pages_move() { play abandoned; }
+test_free_waits_during_a_capture() { play free-in-capture; }
+test_free_waits_for_peers() { VMEM_SIM_DEVICES=2 play free-under-peer; }
 test_program_that_uses_libvmem() { CLIENT_LIBVMEM=$LIBRARIES/libvmem.so.0 play library; }
+
+test_program_that_creates_its_context() {
+	for scene in tables threads pairs; do
+		CLIENT_CREATES=1 rescued $scene
+	done
+}
 
 test_hot_buffer_comes_to_the_device() {
 	play hot --validate

@@ -48,6 +48,35 @@ test_program_does_not_outlive_a_killed_command() {
 	await is_gone "$(cat "$scratch/pid")"
 }
 
+is_stopped() {
+	grep -qs '^State:.T' "/proc/$1/status"
+}
+
+is_running() {
+	grep -qs '^State:.[RS]' "/proc/$1/status"
+}
+
+# A shell learns of a stop from the command alone. Ctrl-Z and fg signal the group.
+test_job_control() {
+	needs_plain_build "a shell"
+	set -m
+	env --default-signal "$VMEM" run -- sh -c 'echo $$ >"$0"; exec sleep 60' "$scratch/job" &
+	job=$!
+	set +m
+	trap 'kill -KILL $job 2>/dev/null' EXIT
+	await test -s "$scratch/job"
+	for target in "-$job" "$job"; do
+		kill -TSTP -- "$target"
+		await is_stopped "$(cat "$scratch/job")"
+		await is_stopped $job
+		kill -CONT -- "$target"
+		await is_running "$(cat "$scratch/job")"
+		await is_running $job
+	done
+	kill -TERM $job
+	await is_gone $job
+}
+
 test_terminal_is_the_programs() {
 	needs_plain_build "a shell"
 	command -v script >/dev/null || skip "This needs script(1)."
