@@ -7,3 +7,4 @@
 #include "kernels/merge.cu"
 #include "kernels/ranges.cu"
 #include "kernels/read.cu"
+#include "kernels/sparse.cu"

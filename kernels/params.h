@@ -165,6 +165,25 @@ struct compact_params {
 	uint32_t from[COMPACT_BATCH];
 };
 
+#define SUMMARY_THREADS 128
+
+/* One layer of one sequence. Strides are in bytes. */
+struct summary_params {
+	uint64_t keys;
+	uint64_t token_stride;
+	uint64_t summaries;
+	uint64_t summary_stride;
+	uint64_t q;
+	uint64_t scores;
+	uint32_t first; /* block to summarise */
+	uint32_t block_tokens;
+	uint32_t row_bytes;
+	uint32_t head_bytes;
+	uint32_t group; /* query heads for each KV head */
+	uint32_t is_bf16;
+	float scale;
+};
+
 struct read_params {
 	uint64_t data;
 	uint64_t chunks;

@@ -8,6 +8,7 @@
 #include "base/sized.h"
 #include "kv/shape.h"
 #include "kv/share.h"
+#include "kv/sparse.h"
 
 #define MAX_Q_HEADS 16384
 
@@ -28,6 +29,10 @@ static int check_query(const struct vmem_kv *kv, const struct vmem_kv_query *que
 			       "vmem_kv_query.q_heads is %u: it must be a multiple of the cache's "
 			       "%u kv_heads, up to %u",
 			       query->q_heads, kv->config.kv_heads, MAX_Q_HEADS);
+	if (query->top_blocks && (!kv->sparse || query->flags & VMEM_KV_ATTEND_LEASED))
+		return vm_fail(EINVAL,
+			       "vmem_kv_query.top_blocks needs a cache with summary_tokens, "
+			       "and cannot go with VMEM_KV_ATTEND_LEASED");
 	if (!isfinite(query->scale))
 		return vm_fail(EINVAL, "vmem_kv_query.scale is not a finite number");
 	if (kv->config.flags & VMEM_KV_LATENT && query->scale == 0)
@@ -231,6 +236,27 @@ static int attend_in_parts(struct vm_kv_call *call, const struct vmem_kv_query *
 	return err;
 }
 
+/* Dense attention, if that would choose every block anyway. */
+static int attend_top_blocks(struct vm_kv_call *call, const struct vmem_kv_query *query)
+{
+	struct vm_attend attend = describe(call, query, 0, call->batch.count);
+	struct vm_kv_room room;
+	int err;
+
+	if (attend.longest / call->kv->config.summary_tokens <= query->top_blocks)
+		return attend_in_parts(call, query);
+	err = vm_kv_room(call->kv, &room);
+	if (!err)
+		err = vm_kv_enter(call->kv, "vmem_kv_attend", call->stream);
+	if (err)
+		return err;
+	err = vm_kv_call_republish(call);
+	if (!err)
+		err = vm_kv_attend_sparse(call, attend, query->top_blocks, room.bytes);
+	vm_gpu_leave(call->kv->gpu);
+	return err;
+}
+
 static int attend_leased(struct vm_kv_call *call, const struct vmem_kv_query *query)
 {
 	struct vmem_kv *kv = call->kv;
@@ -272,6 +298,8 @@ int vmem_kv_attend(struct vmem_kv *kv, const struct vmem_kv_batch *batch,
 		return err;
 	if (call->batch.count && ours.flags & VMEM_KV_ATTEND_LEASED)
 		err = attend_leased(call, &ours);
+	else if (call->batch.count && ours.top_blocks)
+		err = attend_top_blocks(call, &ours);
 	else if (call->batch.count)
 		err = attend_in_parts(call, &ours);
 	vm_kv_call_end(call);

@@ -9,6 +9,7 @@
 #include "base/sized.h"
 #include "kv/prefix.h"
 #include "kv/state.h"
+#include "kv/sparse.h"
 #include "pager/client.h"
 
 #define WORKSPACE_ALIGN 256
@@ -238,6 +239,7 @@ static int unreserve_all(struct vmem_kv *kv)
 
 static void free_cache(struct vmem_kv *kv)
 {
+	vm_kv_sparse_destroy(kv);
 	vm_kv_prefixes_destroy(kv);
 	vm_kv_sharing_destroy(kv);
 	for (uint32_t i = 0; i < kv->config.max_sequences; i++) {
@@ -274,6 +276,8 @@ static int build(struct vmem *vm, const struct vmem_kv_config *config, uint64_t 
 		err = vm_kv_sharing_create(kv);
 	if (!err)
 		err = vm_kv_prefixes_create(kv);
+	if (!err)
+		err = vm_kv_sparse_create(kv);
 	if (!err)
 		err = make_overhead(kv, room);
 	if (!err) {
@@ -378,7 +382,8 @@ int vmem_kv_cost(struct vmem_kv *kv, uint32_t tokens, struct vmem_kv_cost *cost)
 	if (tokens > kv->config.max_tokens)
 		return vm_fail(E2BIG, "%u tokens are more than the cache's max_tokens, %u", tokens,
 			       kv->config.max_tokens);
-	ours.stored_bytes = vm_kv_stored(&kv->config, tokens) + vm_kv_state_bytes(&kv->config);
+	ours.stored_bytes = vm_kv_stored(&kv->config, tokens) + vm_kv_state_bytes(&kv->config) +
+			    vm_kv_summary_bytes(&kv->config, tokens);
 	ours.lease_bytes = vm_max(vm_kv_held(&kv->config, 0, tokens),
 				  vm_kv_held(&kv->config, kv->config.layers - 1, tokens));
 	vm_sized_write(cost, &ours, sizeof(ours));

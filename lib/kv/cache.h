@@ -55,6 +55,7 @@ struct vmem_kv {
 	void *state;    /* null unless the model is a hybrid */
 	struct vm_kv_sharing *sharing;
 	struct vm_kv_prefixes *prefixes;
+	struct vm_kv_sparse *sparse; /* null with no summaries */
 
 	/* A region that is kept on the GPU: int32_t lengths[layer][slot], holes, and scratch. */
 	void *overhead;

@@ -9,6 +9,7 @@
 #include "base/sized.h"
 #include "kv/shape.h"
 #include "kv/share.h"
+#include "kv/sparse.h"
 
 /* What one head keeps, or all of them. */
 struct list {
@@ -208,6 +209,7 @@ static void settle(struct compaction *work, bool kept)
 
 	pthread_mutex_lock(&kv->lock);
 	track->length = item.length;
+	vm_kv_summaries_cut(kv, work->sequence, work->layer, vm_min(work->settled, item.length));
 	track->unpublished = unpublished;
 	track->compacted = item.length != 0;
 	track->stale_holes = holes != NULL;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "kv/share.h"
+#include "kv/sparse.h"
 #include "pager/client.h"
 
 /* Stamps the pages of an area that sequences name which are not parked. Under both locks. */
@@ -73,6 +74,8 @@ int vmem_kv_park(struct vmem_kv *kv, uint32_t sequence, enum vmem_advice where)
 	/* The first layers are wanted first, so they are the last to leave, should room run out. */
 	for (uint32_t area = kv->sharing->area_count; area > 0 && !err; area--)
 		err = park_area(kv, sequence, area - 1, where);
+	if (!err)
+		err = vm_kv_summaries_advise(kv, sequence, 0, where);
 	vm_kv_unclaim(kv, sequence);
 	return err ? vm_fail(-err, "cannot park all of sequence %u: %s", sequence,
 			     vm_error_text()) :

@@ -6,6 +6,7 @@
 #include "base/sized.h"
 #include "kv/shape.h"
 #include "kv/share.h"
+#include "kv/sparse.h"
 #include "kv/state.h"
 
 int vm_kv_check_alive(const struct vmem_kv *kv, uint32_t sequence)
@@ -137,7 +138,7 @@ static int free_rest(struct vmem_kv *kv, uint32_t sequence, uint32_t tokens)
 				       sequence, tokens, vm_error_text());
 		row->frozen = vm_min(row->frozen, vm_kv_area_bytes(where, tokens));
 	}
-	return 0;
+	return vm_kv_summaries_advise(kv, sequence, tokens, VMEM_ADVISE_DISCARD);
 }
 
 /* These four are under the lock. */
@@ -271,6 +272,7 @@ static void settle(struct vmem_kv *kv, uint32_t sequence, uint32_t tokens)
 	for (uint32_t layer = 0; layer < kv->config.layers; layer++) {
 		tracks[layer].length = vm_min(tracks[layer].length, tokens);
 		tracks[layer].unpublished = false;
+		vm_kv_summaries_cut(kv, sequence, layer, tracks[layer].length);
 	}
 	vm_kv_shape_cut(kv, sequence, sequence);
 	pthread_mutex_unlock(&kv->lock);

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/sized.h"
 #include "kv/shape.h"
+#include "kv/sparse.h"
 #include "pager/client.h"
 
 static uint64_t leased_end(const struct vm_kv_call *call, const struct vm_kv_item *item)
@@ -110,6 +111,9 @@ static void hand_over(struct vm_kv_call *call, struct vmem_lease *lease)
 	for (uint32_t i = 0; i < call->batch.count; i++) {
 		const struct vm_kv_item *item = &call->items[i];
 
+		if (item->new_tokens)
+			vm_kv_summaries_cut(kv, item->sequence, call->batch.layer,
+					    item->length - item->new_tokens);
 		if (leftovers_end(call, item) == item->written)
 			vm_kv_track(kv, item->sequence, call->batch.layer)->written =
 				vm_kv_end(&call->place, item->length);

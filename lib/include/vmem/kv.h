@@ -59,9 +59,10 @@ struct vmem_kv_config {
 	/* Unless 0, attention sees only this many of the latest tokens, and the first_tokens. */
 	uint32_t window_tokens;
 	uint32_t first_tokens;
-	uint32_t spare_tokens; /* kept behind the window, for truncation and for views */
-	uint32_t state_layers; /* recurrent layers of a hybrid model, beside `layers` */
-	uint32_t state_bytes;  /* of one of them, for one sequence */
+	uint32_t spare_tokens;   /* kept behind the window, for truncation and for views */
+	uint32_t state_layers;   /* recurrent layers of a hybrid model, beside `layers` */
+	uint32_t state_bytes;    /* of one of them, for one sequence */
+	uint32_t summary_tokens; /* in a block, for vmem_kv_query.top_blocks; 0 if never */
 };
 
 /* What a call works on: one layer of some distinct sequences. */
@@ -113,6 +114,9 @@ struct vmem_kv_query {
 	/* With VMEM_KV_ATTEND_LEASED: device scratch that lets long sequences be split, or null. */
 	void *workspace;
 	uint64_t workspace_bytes; /* vmem_kv_info.workspace_bytes is always enough */
+	/* Unless 0, only so many blocks are read, which is lossy, and the call waits for its
+	 * stream. */
+	uint64_t top_blocks;
 };
 
 /* The tokens that one layer of a sequence is to keep. */

@@ -1,0 +1,230 @@
+// SPDX-License-Identifier: MIT
+/* Keeps the summaries of blocks of keys, and scores them. */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "kv/module.h"
+#include "kv/sparse.h"
+
+#define BLOCK_UNIT 16
+#define KEPT_SHARE 2 /* summaries are kept while that leaves this share of the GPU for tokens */
+
+static uint64_t row_bytes(const struct vmem_kv_config *config)
+{
+	return (uint64_t)config->kv_heads * config->head_dim * VM_KV_ELEMENT_BYTES;
+}
+
+static uint64_t score_offset(const struct vmem_kv_config *config, uint32_t layer)
+{
+	return layer * vm_round_up(config->max_tokens / config->summary_tokens * sizeof(float),
+				   CHUNK_BYTES);
+}
+
+static uint64_t summary_offset(const struct vmem_kv_config *config, uint64_t block)
+{
+	return score_offset(config, config->layers) +
+	       block * config->layers * 2 * row_bytes(config);
+}
+
+uint64_t vm_kv_summary_bytes(const struct vmem_kv_config *config, uint32_t tokens)
+{
+	if (!config->summary_tokens || tokens < config->summary_tokens)
+		return 0;
+	return vm_round_up(summary_offset(config, tokens / config->summary_tokens), VMEM_PAGE_SIZE);
+}
+
+static char *slot_of(const struct vmem_kv *kv, uint32_t sequence)
+{
+	return (char *)kv->sparse->region + sequence * kv->sparse->slot_bytes;
+}
+
+static int check_config(const struct vmem_kv_config *config)
+{
+	if (config->summary_tokens % BLOCK_UNIT || config->summary_tokens > config->max_tokens)
+		return vm_fail(
+			EINVAL,
+			"vmem_kv_config.summary_tokens is %u: it must be a multiple of %d, up "
+			"to max_tokens",
+			config->summary_tokens, BLOCK_UNIT);
+	if (config->format || config->window_tokens ||
+	    config->flags & (VMEM_KV_LATENT | VMEM_KV_RAGGED))
+		return vm_fail(ENOTSUP, "summary_tokens cannot go with a lossy format, a window, "
+					"VMEM_KV_LATENT or VMEM_KV_RAGGED");
+	return 0;
+}
+
+int vm_kv_sparse_create(struct vmem_kv *kv)
+{
+	const struct vmem_kv_config *config = &kv->config;
+	size_t tracks = (size_t)config->max_sequences * config->layers;
+	int err = config->summary_tokens ? check_config(config) : 0;
+
+	if (err || !config->summary_tokens)
+		return err;
+	kv->sparse = calloc(1, sizeof(*kv->sparse) + tracks * sizeof(*kv->sparse->sketches));
+	if (!kv->sparse)
+		return vm_fail(ENOMEM, "no memory for the books of summaries");
+	kv->sparse->slot_bytes = vm_kv_summary_bytes(config, config->max_tokens);
+	err = VM_CU(kv->gpu->cu, ModuleGetFunction, &kv->sparse->summarise, kv->kernels->module,
+		    "vmem_summarise");
+	if (!err)
+		err = VM_CU(kv->gpu->cu, ModuleGetFunction, &kv->sparse->score, kv->kernels->module,
+			    "vmem_score");
+	if (!err)
+		err = vmem_reserve(kv->vm, kv->sparse->slot_bytes * config->max_sequences,
+				   vm_kv_region_flags(kv), &kv->sparse->region);
+	return err;
+}
+
+void vm_kv_sparse_destroy(struct vmem_kv *kv)
+{
+	if (!kv->sparse)
+		return;
+	if (kv->sparse->region)
+		vmem_unreserve(kv->vm, kv->sparse->region);
+	for (size_t i = 0; i < (size_t)kv->config.max_sequences * kv->config.layers; i++)
+		free(kv->sparse->sketches[i].chosen);
+	free(kv->sparse);
+}
+
+void vm_kv_summaries_cut(struct vmem_kv *kv, uint32_t sequence, uint32_t layer, uint32_t token)
+{
+	struct vm_kv_sketch *sketch = kv->sparse ? vm_kv_sketch(kv, sequence, layer) : NULL;
+
+	if (!sketch || (token && token / kv->config.summary_tokens >= sketch->blocks))
+		return;
+	sketch->blocks = token / kv->config.summary_tokens;
+	sketch->chosen_count = 0;
+}
+
+int vm_kv_summaries_advise(struct vmem_kv *kv, uint32_t sequence, uint32_t tokens,
+			   enum vmem_advice advice)
+{
+	uint64_t start = vm_kv_summary_bytes(&kv->config, tokens);
+	uint64_t size =
+		kv->sparse ? kv->sparse->slot_bytes - vm_min(start, kv->sparse->slot_bytes) : 0;
+	int err;
+
+	if (!size)
+		return 0;
+	pthread_mutex_lock(&kv->lock);
+	for (uint32_t layer = 0; layer < kv->config.layers; layer++)
+		vm_kv_sketch(kv, sequence, layer)->settled = false;
+	pthread_mutex_unlock(&kv->lock);
+	err = vmem_advise(kv->vm, slot_of(kv, sequence) + start, size, VMEM_ADVISE_NORMAL);
+	return err ? err : vmem_advise(kv->vm, slot_of(kv, sequence) + start, size, advice);
+}
+
+static struct summary_params describe(const struct vm_kv_call *call, uint32_t sequence)
+{
+	const struct vmem_kv_config *config = &call->kv->config;
+	CUdeviceptr slot = (CUdeviceptr)slot_of(call->kv, sequence);
+
+	return (struct summary_params){
+		.keys = call->layer.k + sequence * call->layer.sequence_stride,
+		.token_stride = call->layer.token_stride,
+		.summaries = slot + summary_offset(config, 0) +
+			     2 * row_bytes(config) * call->batch.layer,
+		.summary_stride = summary_offset(config, 1) - summary_offset(config, 0),
+		.scores = slot + score_offset(config, call->batch.layer),
+		.block_tokens = config->summary_tokens,
+		.row_bytes = row_bytes(config),
+		.head_bytes = config->head_dim * VM_KV_ELEMENT_BYTES,
+		.is_bf16 = config->dtype == VMEM_BF16,
+	};
+}
+
+static struct vmem_span summaries_span(const struct vmem_kv *kv, uint32_t sequence, uint32_t first,
+				       uint32_t end, uint32_t access)
+{
+	uint64_t start = summary_offset(&kv->config, first);
+
+	return (struct vmem_span){ slot_of(kv, sequence) + start,
+				   summary_offset(&kv->config, end) - start, access, 0 };
+}
+
+static int summarise(struct vm_kv_call *call, uint32_t sequence, uint32_t first, uint32_t end)
+{
+	struct vmem_kv *kv = call->kv;
+	struct summary_params params = describe(call, sequence);
+	const uint64_t block = params.block_tokens;
+	const struct vm_shape shape = {
+		{ end - first, vm_div_up(params.row_bytes, SUMMARY_THREADS * sizeof(uint32_t)) },
+		SUMMARY_THREADS,
+		0
+	};
+	const struct vmem_span spans[] = {
+		vm_kv_span(kv, &call->place, sequence, vm_kv_start(&call->place, first * block),
+			   vm_kv_end(&call->place, end * block), VMEM_READ),
+		summaries_span(kv, sequence, first, end, VMEM_WRITE),
+	};
+	struct vmem_lease *lease;
+	int err = vmem_acquire(kv->vm, spans, ARRAY_SIZE(spans), call->stream, &lease);
+
+	if (err)
+		return err;
+	params.first = first;
+	return vm_kv_release(lease, vm_launch(kv->kernels, kv->sparse->summarise, &shape, &params,
+					      call->stream));
+}
+
+/* Summaries that cannot be kept are paged like tokens, which costs only time. */
+static int catch_up(struct vm_kv_call *call, uint32_t sequence, uint32_t first, uint32_t blocks)
+{
+	struct vmem_kv *kv = call->kv;
+	struct vmem_stats stats = { .size = sizeof(stats) };
+	uint64_t all = vm_kv_summary_bytes(&kv->config, blocks * kv->config.summary_tokens), step;
+	int err = vmem_stats(kv->vm, &stats);
+
+	if (stats.kept_bytes + all <= stats.limit_bytes.device / KEPT_SHARE)
+		vmem_advise(kv->vm, slot_of(kv, sequence), all, VMEM_ADVISE_KEEP);
+	step = vm_kv_part_bytes(stats.limit_bytes.device -
+				vm_min(stats.limit_bytes.device, stats.kept_bytes)) /
+	       (kv->config.summary_tokens * call->place.token_bytes);
+	for (step = vm_max(step, 1); first < blocks && !err; first += step)
+		err = summarise(call, sequence, first, vm_min(first + step, blocks));
+	return err;
+}
+
+int vm_kv_score(struct vm_kv_call *call, const struct vm_kv_item *item,
+		const struct vm_attend *attend, float *scores)
+{
+	struct vmem_kv *kv = call->kv;
+	struct vm_kv_sketch *sketch = vm_kv_sketch(kv, item->sequence, call->batch.layer);
+	struct summary_params params = describe(call, item->sequence);
+	const uint32_t blocks = item->length / params.block_tokens;
+	const struct vm_shape shape = { { blocks, 1 }, WARP_LANES, 0 };
+	const struct vmem_span spans[] = {
+		{ (void *)params.scores, blocks * sizeof(float), VMEM_WRITE, 0 },
+		summaries_span(kv, item->sequence, 0, blocks, VMEM_READ),
+	};
+	struct vmem_lease *lease;
+	uint32_t first;
+	bool settled;
+	int err;
+
+	pthread_mutex_lock(&kv->lock);
+	first = sketch->blocks;
+	settled = sketch->settled;
+	sketch->blocks = blocks;
+	sketch->settled = true;
+	pthread_mutex_unlock(&kv->lock);
+	err = first < blocks || !settled ? catch_up(call, item->sequence, first, blocks) : 0;
+	if (err) {
+		pthread_mutex_lock(&kv->lock);
+		sketch->blocks = vm_min(sketch->blocks, first);
+		pthread_mutex_unlock(&kv->lock);
+		return err;
+	}
+	err = vmem_acquire(kv->vm, spans, ARRAY_SIZE(spans), call->stream, &lease);
+	if (err)
+		return err;
+	params.q = attend->q;
+	params.group = attend->q_heads / kv->config.kv_heads;
+	params.scale = attend->scale;
+	err = vm_launch(kv->kernels, kv->sparse->score, &shape, &params, call->stream);
+	if (!err)
+		err = VM_CU(kv->gpu->cu, MemcpyDtoHAsync, scores, params.scores, spans[0].size,
+			    call->stream);
+	return vm_kv_release(lease, err);
+}
