@@ -56,3 +56,5 @@ test-gpu:
 	@$(MAKE) $(QUIETLY) test-programs
 	@$(call INSTALL_PYTHON,cuda)
 	@JOBS=1 $(RUN_TESTS) gpu $(PICKED_TESTS)
+
+-include tests/guest/build.mk

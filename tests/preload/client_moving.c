@@ -303,12 +303,26 @@ static void launches(void)
 	OK(cu.CtxSynchronize());
 }
 
+/* Changes and checks 80% of the device, a line a round, until the file $CLIENT_UNTIL exists. */
+static void tenant(void)
+{
+	size_t count = device_bytes * 4 / 5 / CHUNK;
+
+	for (size_t i = 0; i < count; i++)
+		chunks[i] = filled(allocate(CHUNK), CHUNK);
+	for (uint64_t round = 1; access(getenv("CLIENT_UNTIL") ?: ".", F_OK) != 0; round++) {
+		for (size_t i = 0; i < count; i++) {
+			LAUNCH(NULL, "add", chunks[i], WORDS(CHUNK), 1);
+			verify(chunks[i], CHUNK, round);
+		}
+		CHECK(puts("round") >= 0 && fflush(stdout) == 0);
+	}
+}
+
 const struct scene moving_scenes[] = {
-	{ "hot", hot },           { "phases", phases },
-	{ "reread", reread },     { "once", once },
-	{ "tables", tables },     { "threads", threads },
-	{ "graph", graph },       { "waiting", waiting },
-	{ "loaded", loaded },     { "idle", idle },
-	{ "library", library },   { "trace", trace },
-	{ "launches", launches }, { 0 },
+	{ "hot", hot },           { "phases", phases },   { "reread", reread },
+	{ "once", once },         { "tables", tables },   { "threads", threads },
+	{ "graph", graph },       { "waiting", waiting }, { "loaded", loaded },
+	{ "idle", idle },         { "library", library }, { "trace", trace },
+	{ "launches", launches }, { "tenant", tenant },   { 0 },
 };

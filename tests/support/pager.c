@@ -225,7 +225,7 @@ int advise_pages(void *addr, size_t pages, enum vmem_advice advice)
 	return vmem_advise(vm, addr, pages * PAGE, advice);
 }
 
-static uint32_t word_of(const char *page, unsigned int version)
+uint32_t word_of(const char *page, unsigned int version)
 {
 	return version ? (uint32_t)vm_mix((uintptr_t)page + version) | 1 : 0;
 }

@@ -75,6 +75,7 @@ int prefetch_pages(void *addr, size_t pages);
 int advise_pages(void *addr, size_t pages, enum vmem_advice advice);
 
 /* A page's words depend on its address and on a version. Version 0 is zeros. */
+uint32_t word_of(const char *page, unsigned int version);
 void queue_version(struct stream *stream, char *addr, size_t pages, unsigned int version);
 void queue_expect_version(struct stream *stream, char *addr, size_t pages, unsigned int version);
 

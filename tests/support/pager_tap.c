@@ -12,6 +12,8 @@
 
 #include "support/pager.h"
 
+struct vm_cuda *library_driver;
+
 static atomic_uint slowed;
 static atomic_uint stalls;
 
@@ -75,6 +77,7 @@ static int tap_library(struct dl_phdr_info *object, size_t size, void *unused)
 	}
 	if (!table)
 		return 0;
+	library_driver = table;
 	table->MemcpyHtoDAsync = copy_in;
 	table->MemcpyDtoHAsync = copy_out;
 	table->MemsetD8Async = fill_bytes;

@@ -12,6 +12,9 @@ enum pager_work {
 /* A cmocka group's setup, in place of gpu_setup(). */
 int tap_setup(void **state);
 
+/* The table that the library calls, once tap_setup() has found it. */
+extern struct vm_cuda *library_driver;
+
 /* From now on, a stall goes before each piece of such @work, on the stream that the pager chose. */
 void slow_down(unsigned int work);
 
