@@ -32,7 +32,7 @@ int vm_kv_prefixes_create(struct vmem_kv *kv);
 void vm_kv_prefixes_destroy(struct vmem_kv *kv);
 
 /* An entry with no pages and no steps, for vm_kv_entry_free() or vm_kv_entry_insert(). */
-int vm_kv_entry_new(struct vmem_kv *kv, const struct vm_kv_path *path, struct vm_kv_entry **entry);
+int vm_kv_entry_new(struct vmem_kv *kv, const struct vm_kv_path *path, struct vm_kv_entry **result);
 
 /* Returns how many pages that has freed. */
 uint64_t vm_kv_entry_free(struct vmem_kv *kv, struct vm_kv_entry *entry);

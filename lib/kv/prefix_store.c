@@ -77,7 +77,7 @@ int vm_kv_entry_fill(struct vmem_kv *kv, struct vm_kv_entry *entry, uint32_t seq
 
 		if (err)
 			return err;
-		row->pages = calloc(count, sizeof(struct vm_kv_page *));
+		row->pages = calloc(vm_max(count, 1), sizeof(struct vm_kv_page *));
 		if (!row->pages)
 			return vm_fail(ENOMEM, NO_BOOKS);
 		for (; row->count < count; row->count++) {
