@@ -11,6 +11,7 @@ struct growth {
 	struct vm_kv_job job;
 	CUdeviceptr k; /* both 0 for zeros */
 	CUdeviceptr v;
+	uint64_t source; /* the caller's token that the part starts with */
 };
 
 static void add_piece(struct vm_kv_call *call, uint32_t sequence, uint32_t first, uint32_t tokens)
@@ -31,8 +32,35 @@ static void add_piece(struct vm_kv_call *call, uint32_t sequence, uint32_t first
 					vm_kv_end(place, first + tokens), access));
 }
 
+/* Which of an item's new tokens its window leaves at once; none unless they would fill a page. */
+static struct hole never_seen(const struct vm_kv_call *call, const struct vm_kv_item *item)
+{
+	const struct vmem_kv_config *config = &call->kv->config;
+	uint32_t first = vm_max(item->length, config->first_tokens);
+	uint32_t end = vm_kv_kept_from(config, item->length + item->new_tokens);
+
+	if (end <= first || (end - first) * call->place.token_bytes < VMEM_PAGE_SIZE)
+		return (struct hole){ 0 };
+	return (struct hole){ first - item->length, end - item->length };
+}
+
+/* Steps over those, and returns how many tokens may be written from there without a break. */
+static uint32_t next_run(const struct vm_kv_call *call, struct vm_kv_cursor *at)
+{
+	const struct vm_kv_item *item = &call->items[at->item];
+	struct hole skipped = never_seen(call, item);
+
+	/* A launch reads the caller's tokens as one run, so only a part's start can skip. */
+	if (at->token == skipped.first && !call->piece_count) {
+		at->source += skipped.end - skipped.first;
+		at->token = skipped.end;
+	}
+	return (at->token < skipped.end ? skipped.first : item->new_tokens) - at->token;
+}
+
 static void plan(struct vm_kv_job *job, struct vm_kv_cursor *at)
 {
+	struct growth *growth = container_of(job, struct growth, job);
 	struct vm_kv_call *call = job->call;
 	uint64_t lead = vm_kv_lead_pages(&call->place);
 
@@ -40,12 +68,15 @@ static void plan(struct vm_kv_job *job, struct vm_kv_cursor *at)
 	for (; at->item < call->batch.count; at->item++, at->token = 0) {
 		const struct vm_kv_item *item = &call->items[at->item];
 		uint64_t left = job->budget - vm_min(job->budget, call->span_bytes + lead);
+		uint32_t run = next_run(call, at);
 		uint32_t first = item->length + at->token;
 		uint64_t least = call->piece_count ? 0 : VMEM_PAGE_SIZE;
 		uint64_t fit = vm_max(vm_kv_tokens_within(&call->place, first, vm_max(left, least)),
 				      least != 0);
-		uint32_t tokens = vm_min(item->new_tokens - at->token, fit);
+		uint32_t tokens = vm_min(run, fit);
 
+		if (!call->piece_count)
+			growth->source = at->source;
 		if (tokens)
 			add_piece(call, item->sequence, first, tokens);
 		at->token += tokens;
@@ -61,7 +92,7 @@ static int launch(struct vm_kv_job *job, const struct vm_kv_cursor *from,
 	const struct growth *growth = container_of(job, struct growth, job);
 	struct vm_kv_call *call = job->call;
 	uint64_t row = (uint64_t)call->layer.kv_heads * call->layer.head_dim * VM_KV_ELEMENT_BYTES;
-	uint64_t skip = growth->k ? from->source * row : 0;
+	uint64_t skip = growth->k ? growth->source * row : 0;
 	struct vm_kv_item *item = &call->items[from->item];
 
 	for (uint32_t i = 0; i < call->piece_count; i++) {

@@ -241,7 +241,8 @@ void vm_kv_job_size(struct vm_kv_job *job, uint64_t room)
 
 	job->budget = vm_round_down(UINT64_MAX / 2, VMEM_PAGE_SIZE);
 	job->plan(job, &all);
-	if (job->call->span_bytes * vm_kv_groups(&job->call->kv->config) <= room)
+	if (all.item == job->call->batch.count &&
+	    job->call->span_bytes * vm_kv_groups(&job->call->kv->config) <= room)
 		return;
 	job->budget = vm_kv_part_bytes(room);
 }

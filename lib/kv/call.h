@@ -89,7 +89,7 @@ struct vm_kv_job {
 		      const struct vm_kv_cursor *to);
 };
 
-/* Plans the whole job, and sets the budget: none if that fits @room in every group at once. */
+/* Sets the budget: none if the job is one part that fits @room in every group at once. */
 void vm_kv_job_size(struct vm_kv_job *job, uint64_t room);
 int vm_kv_job_run(struct vm_kv_job *job);
 

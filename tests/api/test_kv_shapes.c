@@ -105,6 +105,25 @@ static void a_window_larger_than_the_gpu_comes_from_all_tiers(void **state)
 	assert_true(stats().moved_bytes.from_disk > 0);
 }
 
+static void a_prompt_larger_than_all_tiers_leaves_only_its_window(void **state)
+{
+	const struct vmem_kv_batch *batch = BATCH(31, LIST(0, 1, 2), LIST(3, 16000, 9000));
+
+	open_pager(8, 2, 0);
+	shaped_create(windowed(32, 4, 100, 20), 3);
+	assert_ok(shaped_append(BATCH(31, LIST(2), LIST(50))));
+	assert_ok(shaped_append(batch));
+	assert_ok(shaped_attend(batch));
+	assert_ok(shaped_truncate(1, 15980));
+	assert_ok(shaped_attend(batch));
+	assert_ok(shaped_truncate(0, 0));
+	assert_ok(shaped_truncate(1, 0));
+	assert_ok(shaped_truncate(2, 0));
+	grow_all(0, 16000);
+	assert_int_equal(kv_stored(), kv_cost(16000).stored_bytes);
+	assert_ok(shaped_attend(batch));
+}
+
 static void a_view_leases_only_what_the_window_keeps(void **state)
 {
 	struct vmem_kv_view view = { .size = sizeof(view) };
@@ -195,6 +214,7 @@ int main(void)
 		shaped_test(a_window_frees_the_pages_between_and_costs_what_it_says),
 		shaped_test(a_window_can_be_cut_back_by_its_spare_tokens),
 		shaped_test_both_modes(a_window_larger_than_the_gpu_comes_from_all_tiers),
+		shaped_test_both_modes(a_prompt_larger_than_all_tiers_leaves_only_its_window),
 		shaped_test(a_view_leases_only_what_the_window_keeps),
 		shaped_test_both_modes(latent_rows_are_keys_and_values),
 		shaped_test(latent_rows_larger_than_the_gpu_come_from_all_tiers),
