@@ -186,9 +186,6 @@ static int move_leased(struct compaction *work)
 	struct vm_kv_room room;
 	int err = vm_kv_room(work->kv, &room);
 
-	if (!err)
-		err = vm_kv_own(work->kv, work->sequence, place->group, vm_kv_start(place, first),
-				vm_kv_end(place, work->new_length), UINT64_MAX, work->stream);
 	if (err)
 		return err;
 	err = lease_tokens(work, first, work->new_length - first, first, work->old_length, &lease);
@@ -220,6 +217,21 @@ static void settle(struct compaction *work, bool kept)
 	}
 	pthread_mutex_unlock(&kv->lock);
 	vm_kv_trim(kv, work->sequence, work->place.group);
+	vm_kv_lower_frozen(kv, work->sequence, work->place.group);
+}
+
+/* Copies the shared pages that tokens move to, and the one that the layer will grow from. */
+static int own_targets(const struct compaction *work)
+{
+	const struct vm_kv_place *place = &work->place;
+	uint64_t end = vm_kv_end(place, work->new_length);
+
+	if (!work->new_length ||
+	    (work->new_length == work->old_length && work->settled == UINT32_MAX))
+		return 0;
+	return vm_kv_own(work->kv, work->sequence, place->group,
+			 work->settled < work->new_length ? vm_kv_start(place, work->settled) : end,
+			 end, UINT64_MAX, work->stream);
 }
 
 /* The sequence is claimed. */
@@ -228,6 +240,8 @@ static int compact(struct compaction *work, const struct vmem_kv_selection *sele
 	struct vm_error failure;
 	int err = read_lists(work, selection);
 
+	if (!err)
+		err = own_targets(work);
 	if (!err && work->settled < work->new_length)
 		err = move_leased(work);
 	if (!err) {

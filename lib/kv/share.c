@@ -304,6 +304,17 @@ int vm_kv_thaw(struct vmem_kv *kv, uint32_t sequence, uint32_t tokens, CUstream 
 	return 0;
 }
 
+void vm_kv_lower_frozen(struct vmem_kv *kv, uint32_t sequence, uint32_t area)
+{
+	struct vm_kv_row *row = vm_kv_row(kv, sequence, area);
+
+	pthread_mutex_lock(&kv->sharing->lock);
+	while (row->count && !row->pages[row->count - 1])
+		row->count--;
+	row->frozen = vm_min(row->frozen, row->count * VMEM_PAGE_SIZE);
+	pthread_mutex_unlock(&kv->sharing->lock);
+}
+
 /* Where a span lies. */
 struct site {
 	uint32_t sequence;

@@ -6,6 +6,7 @@
  *    work may still be queued, on any stream. A writer takes a copy of the page first.
  * 2. A row's `frozen` bytes lie below the end of each of its layers, so growth never needs a copy.
  *    A sequence copies its last page when it inherits it, and when it is cut back into it.
+ *    Only compaction can leave one layer below them, while another of its group is longer.
  * 3. An area's lead is shared only within a call, by the end of which each side has its own.
  *
  * `lock` guards the pages, the rows, the shelf and the prefix cache. It is taken after the cache's
@@ -121,6 +122,9 @@ int vm_kv_discard(struct vmem_kv *kv, uint32_t sequence, uint32_t area, uint64_t
 
 /* Readies a claimed sequence to be cut to @tokens and to grow from there. No byte changes. */
 int vm_kv_thaw(struct vmem_kv *kv, uint32_t sequence, uint32_t tokens, CUstream stream);
+
+/* Ends a claimed sequence's frozen bytes at the last page that is still lent. */
+void vm_kv_lower_frozen(struct vmem_kv *kv, uint32_t sequence, uint32_t area);
 
 /* A running call does this before it leases @spans, which copies what it would write of others'. */
 int vm_kv_own_spans(struct vmem_kv *kv, const struct vmem_span *spans, uint32_t count,

@@ -161,6 +161,32 @@ static void compaction_spares_forks_and_forks_inherit_holes(void **state)
 	check_both();
 }
 
+/* Appends must not need a copy, which another lease would refuse. */
+static void a_compacted_fork_grows_while_it_is_leased(void **state)
+{
+	const struct vmem_kv_batch *batch = BATCH(0, LIST(0, 1), LIST(1, 1));
+	static uint32_t tokens[200];
+	const struct vmem_kv_selection selection = { sizeof(selection), 0, 1, .counts = LIST(200),
+						     .tokens = tokens };
+	struct vmem_lease *lease;
+	uint32_t child;
+
+	for (uint32_t i = 0; i < ARRAY_SIZE(tokens); i++)
+		tokens[i] = i;
+	open_pager(12, 2, 0);
+	shaped_create(kv_shape(1, 1, 16, 256), 1);
+	assert_ok(shaped_append(BATCH(0, LIST(0), LIST(400))));
+	assert_ok(shaped_fork(0, UINT32_MAX, &child));
+	assert_ok(shaped_compact(0, &selection));
+	for (int round = 0; round < 2; round++) {
+		assert_ok(vmem_kv_acquire(kv, BATCH(0, LIST(0), NULL), u1->stream, NULL, &lease));
+		assert_ok(shaped_append(batch));
+		assert_ok(vmem_release(lease));
+		assert_ok(shaped_fork(0, UINT32_MAX, &child));
+	}
+	assert_ok(shaped_attend(BATCH(0, LIST(0, 1, 2), NULL)));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -168,6 +194,7 @@ int main(void)
 		shaped_test(int4_is_forked_and_recalled_with_its_own_first_page),
 		shaped_test(a_window_leaves_shared_pages_to_the_others),
 		shaped_test_both_modes(compaction_spares_forks_and_forks_inherit_holes),
+		shaped_test(a_compacted_fork_grows_while_it_is_leased),
 	};
 
 	return run_kv_tests(tests);

@@ -237,6 +237,7 @@ int vmem_kv_acquire_state(struct vmem_kv *kv, const struct vmem_kv_batch *batch,
 /*
  * Adds a sequence with the first @tokens of @parent, or all that it has (UINT32_MAX). They share
  * the full pages, and neither sees the other's later writes. -EBUSY while @parent is leased.
+ * For the order of streams, this is a call on both.
  */
 int vmem_kv_fork(struct vmem_kv *kv, uint32_t parent, uint32_t tokens, struct CUstream_st *stream,
 		 uint32_t *child);
