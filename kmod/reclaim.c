@@ -158,6 +158,23 @@ static bool cut_once(const struct demand *demand, s64 shortfall)
 	return true;
 }
 
+/*
+ * How far the plan is past the limit that blocks @demand. That much must be cut before there is any
+ * room, and cutting it in pieces the size of a small charge could take billions of rounds.
+ */
+static s64 overdraft(const struct demand *demand)
+{
+	const struct vmem_pool *pool = demand->pool;
+	const struct vmem_sums *sums = &pool->sums[VMEM_PLAN];
+	s64 excess = sums->claim - pool->capacity;
+
+	if (demand->rule)
+		excess = demand->rule->sums[VMEM_PLAN].claim - demand->rule->maximum;
+	else if (demand->reach <= REACH_FAIR)
+		excess = max(excess, sums->size - pool->ceiling);
+	return max_t(s64, excess, 0);
+}
+
 /* Grows the waiter's planned size towards @goal. Returns whether it got there. */
 static bool grow(struct demand *demand, s64 goal)
 {
@@ -171,7 +188,7 @@ static bool grow(struct demand *demand, s64 goal)
 			return true;
 		if (room)
 			vmem_resize(waiter, VMEM_PLAN, min(size + room, goal));
-		else if (!cut_once(demand, goal - size))
+		else if (!cut_once(demand, goal - size + overdraft(demand)))
 			return false;
 	}
 }

@@ -122,4 +122,29 @@ FRESH_TEST(a_hog_slower_than_the_disk_gets_the_ram_and_nobody_dies)
 	EXPECT_EQ(0, field_of("/proc/vmstat", "oom_kill"));
 }
 
+/* Cut by the one byte that is wanted, the plan would hold the ledger for 2^28 rounds. */
+FRESH_TEST(a_plan_above_the_ceiling_is_not_cut_byte_by_byte)
+{
+	struct vmem_ioc_charge arg = {
+		.account = HOST,
+		.flags = VMEM_CHARGE_URGENT,
+		.need = 129 * UNIT,
+		.want = 129 * UNIT + 1,
+	};
+	int holder, waiter;
+
+	ASSERT_EQ(0, put("ram_low", "0"));
+	ASSERT_EQ(0, put_units("pools/host/capacity", 256));
+	holder = new_client();
+	waiter = new_client();
+	ASSERT_EQ(128, charge_with(holder, HOST, 128, 128, 0));
+	ASSERT_EQ(0, put("ram_high", "1T"));
+	ASSERT_TRUE(eventually(get("pools/host/ceiling") == 128 * UNIT));
+
+	ASSERT_EQ(0, report(waiter, VMEM_REPORT_BUSY));
+	EXPECT_EQ(-EAGAIN, call(waiter, VMEM_IOC_CHARGE, &arg));
+	EXPECT_EQ(128, obey(holder, HOST));
+	EXPECT_EQ(129, charge_with(waiter, HOST, 129, 129, VMEM_CHARGE_URGENT));
+}
+
 TEST_HARNESS_MAIN
