@@ -132,7 +132,8 @@ static ssize_t entry_store(struct kobject *kobj, struct kobj_attribute *attr, co
 	char *line;
 	int err;
 
-	if (!capable(CAP_SYS_ADMIN))
+	/* chmod can open a read-only file for writing, and it has no number to write. */
+	if (!(attr->attr.mode & 0200) || !capable(CAP_SYS_ADMIN))
 		return -EPERM;
 	if (strnlen(buffer, len) != len)
 		return -EINVAL;

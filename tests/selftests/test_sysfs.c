@@ -260,4 +260,16 @@ FRESH_TEST(tracepoints_report_charge_reclaim_and_fault)
 	EXPECT_EQ(0, mistakes);
 }
 
+FRESH_TEST(chmod_does_not_make_a_file_writable)
+{
+	static const char *const names[] = { "device_target", "device_used", "name" };
+	int fd = idle_client(10), dir = open(VMEM_SYSFS_PATH, O_DIRECTORY);
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		ASSERT_EQ(0, fchmodat(dir, file_of(fd, names[i]), 0644, 0));
+		EXPECT_EQ(-EPERM, put(file_of(fd, names[i]), "0"));
+	}
+	EXPECT_EQ(10 * UNIT, get(file_of(fd, "device_used")));
+}
+
 TEST_HARNESS_MAIN
