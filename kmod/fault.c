@@ -133,6 +133,14 @@ static int leave_wait(struct vmem_client *client, struct vmem_wait *wait, bool c
 	return result;
 }
 
+/* An exiting thread still reads its robust futexes, and by then has no fatal signal pending. */
+static bool process_is_dying(void)
+{
+	return current->flags & PF_EXITING &&
+	       (READ_ONCE(current->signal->flags) & SIGNAL_GROUP_EXIT ||
+		READ_ONCE(current->signal->group_exec_task));
+}
+
 /* Returns whether the wait goes on. */
 static bool check_deadlines(struct vmem_cpu *cpu, struct vmem_wait *wait)
 {
@@ -142,6 +150,8 @@ static bool check_deadlines(struct vmem_cpu *cpu, struct vmem_wait *wait)
 	/* A pager that was stopped or frozen along with this thread is not dead. */
 	if (READ_ONCE(current->jobctl) & (JOBCTL_PENDING_MASK | JOBCTL_TRAP_FREEZE))
 		wait->silent_since = get_jiffies_64();
+	if (wait->result == -EINPROGRESS && process_is_dying())
+		wait->result = -EINTR;
 	if (wait->result == -EINPROGRESS &&
 	    (vmem_elapsed(max(wait->silent_since, cpu->heard_at),
 			  READ_ONCE(vmem_globals.fault_timeout_ms)) ||

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The table under "Lifetime" in docs/module.md, a test for each row. */
+#include <linux/futex.h>
 #include <sched.h>
 #include <sys/uio.h>
 
@@ -248,6 +249,23 @@ FRESH_TEST(equal_pids_in_two_namespaces_are_two_clients)
 	kill(children[0], SIGKILL);
 	EXPECT_TRUE(eventually(get(GPU_POOL "used") == 10 * UNIT));
 	kill(children[1], SIGKILL);
+}
+
+/* The kernel reads a thread's robust list as it exits, when no signal can reach it any more. */
+FRESH_TEST(a_dying_process_does_not_wait_for_its_pager)
+{
+	pid_t child = spawn();
+	int status = 0;
+
+	if (!child) {
+		struct region region = new_region(1);
+
+		must(!syscall(SYS_set_robust_list, region.base, sizeof(struct robust_list_head)));
+		raise(SIGKILL);
+	}
+	ASSERT_TRUE(eventually(waitpid(child, &status, WNOHANG) == child));
+	EXPECT_EQ(SIGKILL, WTERMSIG(status));
+	EXPECT_EQ(0, get("pools/host/used"));
 }
 
 TEST_HARNESS_MAIN
