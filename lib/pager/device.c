@@ -73,6 +73,22 @@ static bool lingers(struct vmem *vm, const struct vm_page *page)
 	       vm_fence_set_poll(&vm->fences, &page->frame->uses) != 1;
 }
 
+/* The policy does not know that a page of zeros costs nothing to lose. */
+static struct vm_page *unwanted_zeros(struct vmem *vm)
+{
+	int looks = VICTIM_LOOKS;
+
+	vm_list_for_each(link, &vm->hollow) {
+		struct vm_page *page = container_of(link, struct vm_page, as_hollow);
+
+		if (!page->written && !vm_entry_expected(&page->on_device))
+			return page;
+		if (!--looks)
+			break;
+	}
+	return NULL;
+}
+
 /* The policy's choice; or one close behind it whose frame is of use at once. */
 static struct vm_page *choose_victim(struct vmem *vm, uint32_t size, enum vm_urgency urgency)
 {
@@ -85,7 +101,8 @@ static struct vm_page *choose_victim(struct vmem *vm, uint32_t size, enum vm_urg
 		if (entry->size == size && !lingers(vm, page_of(entry)))
 			return page_of(entry);
 	}
-	return page_of(vm_level_victim(&vm->device_level, NULL, urgency));
+	entry = vm_level_victim(&vm->device_level, NULL, urgency);
+	return entry || urgency != VM_HINTED ? page_of(entry) : unwanted_zeros(vm);
 }
 
 static int make_room(struct vmem *vm, uint32_t size, enum vm_urgency urgency)

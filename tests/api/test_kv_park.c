@@ -101,6 +101,7 @@ static void nearer_deadlines_and_first_layers_come_first(void **state)
 	assert_true(stats().moved_bytes.to_device <= fetched + PAGE);
 	for (int i = 1; i < 4; i++)
 		assert_ok(vmem_release(leases[i]));
+	assert_eventually(residence(0).device == 2 * PAGE);
 	compare_all(0, 0);
 	compare_all(1, 0);
 }
