@@ -33,8 +33,10 @@ class Thresholds(unittest.TestCase):
         bulk, kv = "bulk region from RAM", "KV pages from RAM"
         self.assertEqual(judged("paging", {bulk: 0.95, kv: 0.89}), [PASS, FAIL])
         self.assertEqual(judged("paging", {bulk: 0.94, kv: 0.90}), [FAIL, PASS])
-        self.assertEqual(judged("attention", {"1 x 9": 0.85, "64 x 9": 0.84}), [PASS, FAIL])
-        self.assertEqual(judged("attention", {"1 x 9": 0.84, "64 x 9": 0.85}), [FAIL, PASS])
+        one, many = "1 x 9 tokens, in a graph", "64 x 9 tokens, in a graph"
+        lossy = {"1 x 9 tokens, FP8 in a graph": 0.1}
+        self.assertEqual(judged("attention", {one: 0.85, many: 0.84, **lossy}), [PASS, FAIL])
+        self.assertEqual(judged("attention", {one: 0.84, many: 0.85}), [FAIL, PASS])
         self.assertEqual(judged("growth", {"p50 step": 2, "p99 step": 1.02}), [PASS])
         self.assertEqual(judged("growth", {"p99 step": 1.03}), [FAIL])
         self.assertEqual(judged("resume", {"from RAM": 0.85, "from disk": 0.84}), [PASS, FAIL])

@@ -11,7 +11,7 @@ need_python() {
 
 test_the_benchmark_reports_each_shape_beside_its_baseline() {
 	expect 0 "$VMEM" bench attention --json --rounds 1
-	holds '.backend == "sim"' '.rows | length == 4' '.rows | all(.value > 0 and .ratio > 0)' \
+	holds '.backend == "sim"' '.rows | length == 10' '.rows | all(.value > 0 and .ratio > 0)' \
 		'.notes | any(contains("not a GPU"))'
 	expect 0 "$VMEM" bench attention --rounds 1 --batch 3 --tokens 17 --kv-heads 1 --q-heads 7
 	says out "3 x 17 tokens, in a graph" "7 query heads"
