@@ -36,6 +36,9 @@ def test_append_view_and_attend(pager: vmem.Pager, dtype: torch.dtype) -> None:
         got = cache.attend(1, rows, q).float()
         torch.testing.assert_close(got, torch.stack(expected), atol=0.02, rtol=0.02)
         with cache.lease(1, rows, padded_tokens=19) as view:
+            leases = pager.stats().leases
+            torch.testing.assert_close(cache.attend(1, rows, q, leased=True).float(), got)
+            assert pager.stats().leases == leases
             assert torch.equal(view.k(0), k[:19])
             assert torch.equal(view.v(range(2))[1, :11], v[19:])
             assert not view.v(1)[11:].any()

@@ -28,13 +28,16 @@ def is_leased(region: vmem.Region) -> bool:
     return False
 
 
-def test_importing_and_leasing_load_no_torch() -> None:
+def test_importing_and_leasing_need_only_the_standard_library() -> None:
     result = run_python("""
-        import sys, vmem
+        import sys
+        before = set(sys.modules)
+        import vmem
         with vmem.open(device_limit="8M") as pager, pager.reserve("2M").lease():
-            print(vmem.version(), sorted({"torch", "numpy", "transformers"} & set(sys.modules)))
+            loaded = {name.split(".")[0] for name in set(sys.modules) - before}
+            print(vmem.version(), loaded - sys.stdlib_module_names)
     """)
-    assert (result.stdout, result.stderr) == (f"{vmem.version()} []\n", "")
+    assert (result.stdout, result.stderr) == (f"{vmem.version()} {{'vmem'}}\n", "")
 
 
 def test_the_structs_are_those_of_the_headers(tmp_path: Path) -> None:

@@ -41,10 +41,4 @@ test_the_thresholds() {
 	expect 0 python3 tests/tools/gpu_check_parts.py Thresholds
 }
 
-test_the_binding() {
-	need_python
-	[ -z "${SANITIZE:-}" ] || skip "Python cannot load a library that has sanitizers."
-	expect 0 python3 tests/tools/gpu_check_parts.py Binding
-}
-
 run_tests

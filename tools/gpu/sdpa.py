@@ -1,27 +1,26 @@
 # SPDX-License-Identifier: MIT
-"""The checks that need PyTorch, each in a process of its own: sdpa.py view|speed BUILD."""
+"""The checks that need PyTorch, each in a process of its own: sdpa.py view|speed."""
 
 import statistics
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import product
-from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import torch
-from binding import BF16, FP16, OPEN_NO_DISK, Cache, Config, KvConfig, KvView
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from verdict import Verdict, judge
 
+import vmem
+
 Q_HEADS, KV_HEADS, HEAD_DIM = 32, 8, 128  # Llama-3-8B
 DEVICE = "cuda"
-DTYPES = {torch.float16: FP16, torch.bfloat16: BF16}
+DTYPES = (torch.float16, torch.bfloat16)
 FUSED = (
     SDPBackend.CUDNN_ATTENTION,
     SDPBackend.FLASH_ATTENTION,
@@ -77,39 +76,23 @@ def random_layer(dtype: torch.dtype, batch: int, tokens: int) -> Layer:
 
 
 @contextmanager
-def cache_of(build: Path, layers: list[Layer], limit: int = 0) -> Iterator[Cache]:
+def cache_of(layers: list[Layer], limit: int | None = None) -> Iterator[vmem.kv.Cache]:
+    """Its sequences are numbered from 0, as the layers' are."""
     batch, tokens = layers[0].k.shape[:2]
-    config = Config(flags=OPEN_NO_DISK, device_limit=limit)
-    shape = KvConfig(
-        dtype=DTYPES[layers[0].k.dtype],
-        layers=len(layers),
-        kv_heads=KV_HEADS,
-        head_dim=HEAD_DIM,
-        max_sequences=batch,
-        max_tokens=tokens,
-        layers_per_group=1,
-    )
-    with closing(Cache(build, config, shape, torch.cuda.current_stream().cuda_stream)) as cache:
-        for index, layer in enumerate(layers):
-            cache.append(index, tokens, layer.k.data_ptr(), layer.v.data_ptr())
+    with vmem.open(device_limit=limit, disk_limit=0):
+        cache = vmem.kv.Cache(
+            dtype=layers[0].k.dtype,
+            layers=len(layers),
+            kv_heads=KV_HEADS,
+            head_dim=HEAD_DIM,
+            max_sequences=batch,
+            max_tokens=tokens,
+            layers_per_group=1,
+        )
+        rows = [cache.add() for _ in range(batch)]
+        for index, (k, v) in enumerate(layers):
+            cache.append(index, rows, [tokens] * batch, k.flatten(0, 1), v.flatten(0, 1))
         yield cache
-
-
-def tensor_at(address: int, view: KvView, like: Tensor) -> Tensor:
-    """With no copy. The array interface has no bf16, so it goes through 16-bit integers."""
-    strides = (view.sequence_stride, view.token_stride, view.head_stride, 1)
-    interface = {
-        "version": 2,
-        "data": (address, False),
-        "typestr": "<i2",
-        "shape": tuple(like.shape),
-        "strides": tuple(2 * stride for stride in strides),
-    }
-    array = SimpleNamespace(__cuda_array_interface__=interface)
-    tensor = torch.as_tensor(array, device=DEVICE).view(like.dtype)
-    if tensor.data_ptr() != address:
-        raise RuntimeError("PyTorch copied the leased view")
-    return tensor
 
 
 def capture(work: Callable[[], Tensor]) -> Callable[[], Tensor]:
@@ -131,16 +114,16 @@ def with_strides_of(model: Tensor, values: Tensor) -> Tensor:
     return plain.copy_(values)
 
 
-def check_view(build: Path, dtype: torch.dtype) -> Iterator[Verdict]:
+def check_view(dtype: torch.dtype) -> Iterator[Verdict]:
     """The cache is twice the device limit, so layers leave and return before their replay."""
-    layers = [random_layer(dtype, 4, 1000) for _ in range(16)]
+    layers, rows = [random_layer(dtype, 4, 1000) for _ in range(16)], range(4)
     q, later_q = noise(dtype, 4, Q_HEADS), noise(dtype, 4, Q_HEADS)
     graph_q = q.clone()
     direct, replayed, replays, names = [], [], [], set()
-    with cache_of(build, layers, limit=128 << 20) as cache:
+    with cache_of(layers, limit=128 << 20) as cache:
         for index, layer in enumerate(layers):
-            with cache.lease(index) as view:
-                leased = Layer(tensor_at(view.k, view, layer.k), tensor_at(view.v, view, layer.v))
+            with cache.lease(index, rows) as view:
+                leased = Layer(view.k(rows), view.v(rows))
                 plain = Layer(*map(with_strides_of, leased, layer))
                 for method in (*fused_methods(q, plain), REFERENCE):
                     names.add(method.backend.name)
@@ -149,7 +132,7 @@ def check_view(build: Path, dtype: torch.dtype) -> Iterator[Verdict]:
                     replays.append((index, replay, method.attend(later_q, plain)))
         graph_q.copy_(later_q)
         for index, replay, expected in replays:
-            with cache.lease(index):
+            with cache.lease(index, rows):
                 replayed.append(torch.equal(replay(), expected))
     for where, same in (("", direct), (" in a graph", replayed)):
         yield judge(
@@ -190,7 +173,7 @@ def by_head(tensor: Tensor) -> Tensor:
     return tensor.transpose(1, 2).contiguous().transpose(1, 2)
 
 
-def check_speed(build: Path, batch: int, tokens: int) -> Iterator[Verdict]:
+def check_speed(batch: int, tokens: int) -> Iterator[Verdict]:
     """PyTorch gets every fused back end, both ways to pass groups, and both usual layouts."""
     dtype = torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
     layers = [random_layer(dtype, batch, tokens) for _ in range(2)]
@@ -198,23 +181,18 @@ def check_speed(build: Path, batch: int, tokens: int) -> Iterator[Verdict]:
         "by token": layers,
         "by head": [Layer(*map(by_head, each)) for each in layers],
     }
-    q = noise(dtype, batch, Q_HEADS)
-    out = torch.full_like(q, torch.nan)
+    q, rows = noise(dtype, batch, Q_HEADS), range(batch)
     graphs = {
         f"{method}, {name}": repeated(partial(attend_with, method, q, layout))
         for name, layout in layouts.items()
         for method in fused_methods(q, layout[0])
     }
-    with cache_of(build, layers) as cache, ExitStack() as leases:
-        workspace = torch.empty(cache.info.workspace_bytes, dtype=torch.uint8, device=DEVICE)
-
-        def attend(index: int) -> Tensor:
-            cache.attend_leased(index, Q_HEADS, q.data_ptr(), out.data_ptr(), workspace.data_ptr())
-            return out
-
+    with cache_of(layers) as cache, ExitStack() as leases:
         for index in range(len(layers)):
-            leases.enter_context(cache.lease(index))
-        times = microseconds({**graphs, "vmem": repeated(attend)})
+            leases.enter_context(cache.lease(index, rows))
+        graphs["vmem"] = repeated(lambda index: cache.attend(index, rows, q, leased=True))
+        times = microseconds(graphs)
+        out = graphs["vmem"]()
     exact = REFERENCE.attend(q.float(), Layer(*(each.float() for each in layers[-1])))
     error, allowed = (
         float((out.float() - exact).norm() / exact.norm()),
@@ -233,11 +211,11 @@ def check_speed(build: Path, batch: int, tokens: int) -> Iterator[Verdict]:
     )
 
 
-def main(check: str, build: Path) -> None:
+def main(check: str) -> None:
     torch.manual_seed(1)
     checks = {
-        "view": [check_view(build, dtype) for dtype in DTYPES],
-        "speed": [check_speed(build, *shape) for shape in SPEED_SHAPES],
+        "view": [check_view(dtype) for dtype in DTYPES],
+        "speed": [check_speed(*shape) for shape in SPEED_SHAPES],
     }
     with torch.cuda.stream(torch.cuda.Stream()), torch.no_grad():
         for verdicts in checks[check]:
@@ -246,4 +224,4 @@ def main(check: str, build: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    main(sys.argv[1])

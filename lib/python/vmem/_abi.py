@@ -12,6 +12,7 @@ MAX_DIMS = 16
 OPEN_NO_DISK = 1
 RESERVE_BULK, RESERVE_ALIAS, RESERVE_CPU = 1, 2, 4
 KV_UNMAP, KV_LATENT, KV_RAGGED = 1, 2, 4
+KV_ATTEND_LEASED = 1
 
 
 def fields(kind: Any, names: str) -> list[tuple[str, Any]]:

@@ -11,8 +11,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from typing_extensions import Self
-
 from . import _abi
 from ._native import ClosedError, Hold, library
 

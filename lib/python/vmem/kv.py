@@ -379,17 +379,41 @@ class Cache:
             self._call("append", ctypes.byref(batch), keys, values, self.pager.stream_handle())
 
     def attend(
-        self, layer: int, sequences: Sequence[int], q: torch.Tensor, *, scale: float | None = None
+        self,
+        layer: int,
+        sequences: Sequence[int],
+        q: torch.Tensor,
+        *,
+        scale: float | None = None,
+        leased: bool = False,
     ) -> torch.Tensor:
-        """On the current stream. `q` and the result are [sequence][query head][dim]."""
+        """On the current stream. `q` and the result are [sequence][query head][dim].
+
+        `leased` suits a graph: the caller holds a lease on the batch whenever the work runs.
+        """
+        import torch
+
         batch = _batch(layer, sequences, None)
         heads = q.shape[1] if q.ndim > 1 else self.kv_heads
         self._check("q", q, len(sequences), heads)
         if scale == 0:
             raise ValueError("scale is 0: pass None for 1 / sqrt(head_dim)")
         out = q.new_empty(len(q), heads, LATENT_VALUE_DIM if self.latent else self.head_dim)
-        with self._on_device(q) as source, self._on_device(out, output=True) as target:
-            query = _abi.KvQuery(q_heads=heads, scale=float(scale or 0), q=source, out=target)
+        size = self.info().workspace_bytes if leased else 0
+        with (
+            self._on_device(q) as source,
+            self._on_device(out, output=True) as target,
+            self._on_device(q.new_empty(size, dtype=torch.uint8) if size else None) as workspace,
+        ):
+            query = _abi.KvQuery(
+                flags=_abi.KV_ATTEND_LEASED if leased else 0,
+                q_heads=heads,
+                scale=float(scale or 0),
+                q=source,
+                out=target,
+                workspace=workspace,
+                workspace_bytes=size,
+            )
             stream = self.pager.stream_handle()
             self._call("attend", ctypes.byref(batch), ctypes.byref(query), stream)
         return out
