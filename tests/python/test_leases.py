@@ -145,6 +145,17 @@ def test_a_view_keeps_its_memory_past_lease_region_and_pager(open_pager: Opener)
     assert open_pager().stats().stored_bytes == 0
 
 
+@pytest.mark.parametrize("export", [lambda tensor: tensor, torch.to_dlpack], ids=["new", "legacy"])
+def test_an_export_of_a_lent_tensor_keeps_its_memory(pager: vmem.Pager, export: Any) -> None:
+    region = pager.reserve("2M")
+    with region.lease() as lease:
+        imported = torch.from_dlpack(export(lease.tensor().fill_(7)))
+    assert is_leased(region)
+    assert imported.eq(7).all()
+    del imported
+    assert not is_leased(region)
+
+
 def test_a_capsule_keeps_the_lease_until_it_is_dropped(pager: vmem.Pager) -> None:
     region = pager.reserve("2M")
     for version in (None, (1, 0)):

@@ -87,12 +87,14 @@ def _expired_type() -> type:
 
 
 def expire(tensor: torch.Tensor) -> None:
-    """Takes a tensor's memory away, and makes every later use of it raise."""
+    """Makes every later use of a tensor raise, and takes its memory away unless C++ has it too."""
     import torch
 
     if type(tensor) is not _expired_type():
-        with torch.inference_mode(tensor.is_inference()), torch.no_grad():
-            tensor.set_()
+        # A DLPack export has a bare pointer, and counts on this very tensor to keep the memory.
+        if tensor._use_count() == 1:
+            with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+                tensor.set_()
         tensor.__class__ = _expired_type()
 
 
