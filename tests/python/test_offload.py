@@ -68,6 +68,17 @@ def test_an_embedding_larger_than_the_device(pager: vmem.Pager) -> None:
     expected = table(ids).detach()
     assert torch.equal(vmem.offload(table)(ids.to(pager.torch_device)).cpu(), expected)
     assert torch.equal(table.weight.to_host()[ids], expected)  # type: ignore[attr-defined]
+    assert table(ids[:0].to(pager.torch_device)).shape == (0, 2, 256)
+    with pytest.raises(IndexError, match="1 to 40000"):
+        table(ids.to(pager.torch_device) + 1)
+
+
+def test_weights_tied_through_their_data_stay_tied(pager: vmem.Pager) -> None:
+    first, second = nn.Linear(4, 4), nn.Linear(4, 4)
+    second.weight.data = first.weight.data
+    vmem.offload(nn.Sequential(first, second))
+    first.weight.data.fill_(2)
+    assert second.weight.eq(2).all()
 
 
 @pytest.mark.parametrize("second_device", ["cpu", "meta"])
@@ -129,6 +140,8 @@ def test_a_paged_tensor_acts_as_a_tensor(pager: vmem.Pager) -> None:
         tensor.unbind(1)[1].zero_()
         torch.add(tensor[7], 1, out=tensor[6])
         tensor.data[0, 0] = 5
+        tensor.unsafe_chunk(4)[2].add_(1)
+    assert type(paged.unsafe_chunk(4)[2]) is vmem.PagedTensor
     assert paged.tolist() == plain.tolist()
     assert torch.equal(paged.reshape(-1), plain.reshape(-1))
     assert torch.equal(paged.t().view(torch.int16), plain.t().view(torch.int16))
@@ -137,6 +150,7 @@ def test_a_paged_tensor_acts_as_a_tensor(pager: vmem.Pager) -> None:
         row.fill_(4)
     assert f"{paged[1, 2]:.1f}" == "4.0"
     misuses: list[Any] = [paged.data_ptr, paged.t_, lambda: paged.resize_(99)]
+    misuses.append(lambda: torch.neg(plain[:0], out=paged[:0, :3]))
     for misuse in [*misuses, lambda: setattr(paged, "data", plain)]:
         with pytest.raises(RuntimeError, match="paged tensor"):
             misuse()
@@ -165,6 +179,7 @@ def test_what_cannot_be_offloaded_is_named_and_left_alone(open_pager: Opener) ->
         (odd, TypeError, "1.scales: .*float8_e5m2fnuz"),
         (nn.LSTM(2, 2), TypeError, r"1 \(LSTM\)"),
         (nn.Linear(2, 2, device="meta"), TypeError, "1.weight: .*meta"),
+        (nn.BatchNorm1d(2, affine=False, device="meta"), TypeError, "1.running_mean: .*meta"),
         (nn.Linear(2048, 1024), vmem.Error, rf"{errno.E2BIG}\] .*1.weight"),
         (nn.Embedding(8192, 1024), vmem.Error, rf"{errno.ENOSPC}\] the weights take 32 MiB"),
     ]

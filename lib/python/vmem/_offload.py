@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import errno
 import weakref
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import torch
@@ -54,6 +55,12 @@ def _check_parameter(name: str, parameter: nn.Parameter, may_be_meta: bool) -> N
         raise RuntimeError(f"cannot offload {name}: a view, a graph or a compiled function has it")
 
 
+def _check_buffers(model: nn.Module) -> None:
+    for name, buffer in model.named_buffers():
+        if buffer.is_meta:
+            raise TypeError(f"cannot offload {name}: it is on the meta device, and has no values")
+
+
 def _check_room(parameters: dict[str, nn.Parameter], by_rows: set[int], group: Group) -> None:
     stats = group.pager.stats()
     room = stats.limit_bytes.device - stats.kept_bytes
@@ -75,6 +82,15 @@ def _check_room(parameters: dict[str, nn.Parameter], by_rows: set[int], group: G
             f"the weights take {total >> 20} MiB, and the GPU, RAM and disk limits leave "
             f"{free >> 20} MiB: raise one of them",
         )
+
+
+def _by_memory(parameters: Iterable[nn.Parameter]) -> Iterable[list[nn.Parameter]]:
+    """Puts together those that were tied through `.data`."""
+    ties: dict[object, list[nn.Parameter]] = {}
+    for each in parameters:
+        memory = each.device, each.data_ptr(), each.dtype, each.shape, each.stride()
+        ties.setdefault(memory, []).append(each)
+    return ties.values()
 
 
 def _twin(name: str, parameter: nn.Parameter, share: nn.Module) -> torch.Tensor:
@@ -141,12 +157,16 @@ def offload(model: Model, *, group: str | Group = "model", share: nn.Module | No
     _check_modules(model)
     for name, parameter in parameters.items():
         _check_parameter(name, parameter, may_be_meta=share is not None)
+    if share is None:
+        _check_buffers(model)
     home, by_rows = _group.group(group), _used_by_rows(model)
     with torch.inference_mode(False), torch.no_grad():
         if share is None:
             _check_room(parameters, by_rows, home)
-            for parameter in parameters.values():
-                _replace(parameter, home.store(parameter, bulk=id(parameter) not in by_rows))
+            for first, *tied in _by_memory(parameters.values()):
+                paged = home.store(first, bulk=id(first) not in by_rows)
+                for parameter in (first, *tied):
+                    _replace(parameter, paged)
         else:
             twins = [_twin(name, parameter, share) for name, parameter in parameters.items()]
             for parameter, twin in zip(parameters.values(), twins, strict=True):

@@ -36,9 +36,8 @@ class Block:
 
     region: Region
     group: Group
-    state_group: Group | None = (
-        None  # While an optimizer steps: where zeros_like() puts its result.
-    )
+    # While an optimizer steps: where zeros_like() puts its result.
+    state_group: Group | None = None
 
 
 class PagedTensor(torch.Tensor):
@@ -205,6 +204,8 @@ def _run(
                 *[_map(lambda each: plain.get(id(each), each), value) for value in args],
                 **{k: _map(lambda each: plain.get(id(each), each), v) for k, v in kwargs.items()},
             )
+            if kwargs and any(plain[id(each)].shape != each.shape for each in tensors):
+                raise RuntimeError(f"a paged tensor cannot take the shape of the result of {func}")
         except BaseException:
             for each in plain.values():  # The traceback would keep them, and so the lease.
                 each.set_()
@@ -285,9 +286,9 @@ def _run_on_rows(
     func: Operator, args: Sequence[Any], kwargs: Keywords, table: PagedTensor, rows: list[int]
 ) -> Any:
     count = table.shape[0]
-    if not rows or rows[0] < -count or rows[-1] >= count:
-        return _run(func, args, kwargs)
-    used = sorted({row % count for row in rows})
+    if rows and not -count <= rows[0] <= rows[-1] < count:
+        raise IndexError(f"{func} names rows {rows[0]} to {rows[-1]} of a tensor that has {count}")
+    used = sorted({row % count for row in rows}) or range(min(count, 1))
     return _run(func, args, kwargs, {id(table): _row_spans(table, used)})
 
 
@@ -364,6 +365,8 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(["aten::copy_", "aten::zero_"], _fill),
     **{f"aten::{name}_like": _like for name in ("empty", "zeros", "ones", "full")},
     **{f"aten::new_{name}": _like for name in ("empty", "empty_strided", "zeros", "ones", "full")},
+    # Views, though their schemas do not say so.
+    **{f"aten::{name}": _view for name in ("unsafe_split.Tensor", "unsafe_split_with_sizes")},
     "aten::_unsafe_view": _view,
     "aten::_grouped_mm": _grouped_product,
     "transformers::grouped_mm_fallback": _grouped_product,
