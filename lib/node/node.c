@@ -57,10 +57,11 @@ int vm_node_open(struct vm_node *node, const struct vm_gpu *gpu, uint64_t device
 		return 0;
 	node->fd = open(VMEM_DEVICE_PATH, O_RDWR | O_CLOEXEC);
 	if (node->fd < 0 && choice && strcmp(choice, "on") == 0)
-		return vm_fail(ENODEV,
-			       "VMEM_MODULE is on, but " VMEM_DEVICE_PATH " cannot be opened (%s): "
-			       "load vmem.ko, and install its udev rule",
-			       strerror(errno));
+		return vm_fail(
+			ENODEV,
+			"VMEM_MODULE is on, but " VMEM_DEVICE_PATH " cannot be opened (%s): "
+			"load vmem.ko, signed if Secure Boot is on, and install its udev rule",
+			strerror(errno));
 	if (node->fd < 0)
 		return 0;
 	err = attach(node, gpu, device_size);
