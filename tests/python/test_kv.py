@@ -81,10 +81,14 @@ def filled(cache: vmem.kv.Cache, tokens: int) -> tuple[int, torch.Tensor, torch.
     return sequence, k, v
 
 
-def error_of(cache: vmem.kv.Cache, sequence: int, k: torch.Tensor, v: torch.Tensor) -> float:
+def error_of(
+    cache: vmem.kv.Cache, sequence: int, k: torch.Tensor, v: torch.Tensor, top_blocks: int = 0
+) -> float:
     q = noise(1, 4)
     exact = attention(q[0], k, v)
-    return float((cache.attend(1, [sequence], q)[0] - exact).norm() / exact.norm())
+    return float(
+        (cache.attend(1, [sequence], q, top_blocks=top_blocks)[0] - exact).norm() / exact.norm()
+    )
 
 
 def test_fork_park_and_resume(pager: vmem.Pager) -> None:
@@ -145,6 +149,16 @@ def test_a_window(pager: vmem.Pager) -> None:
     sequence, k, v = filled(cache, 60)
     seen = [*range(4), *range(44, 60)]
     assert error_of(cache, sequence, k[seen], v[seen]) < 0.01
+
+
+def test_sparse_decode_reads_the_top_blocks(pager: vmem.Pager) -> None:
+    cache = new_cache(summary_tokens=16)
+    sequence, k, v = filled(cache, 70)
+    assert error_of(cache, sequence, k, v, top_blocks=4) < 0.01
+    seen = [*range(16), *range(48, 70)]  # The first block and the latest outrank all others.
+    assert error_of(cache, sequence, k[seen], v[seen], top_blocks=2) < 0.01
+    with pytest.raises(ValueError, match="top_blocks is -1"):
+        error_of(cache, sequence, k, v, top_blocks=-1)
 
 
 def test_compaction(pager: vmem.Pager) -> None:

@@ -66,6 +66,7 @@ class KvConfig(Sized):
         fields(u32, "size flags dtype layers kv_heads head_dim max_sequences max_tokens")
         + fields(u32, "layers_per_group reserved")
         + fields(u32, "format window_tokens first_tokens spare_tokens state_layers state_bytes")
+        + fields(u32, "summary_tokens")
     )
 
 
@@ -85,7 +86,7 @@ class KvQuery(Sized):
     _fields_ = (
         fields(u32, "size flags q_heads")
         + fields(c_float, "scale")
-        + fields(u64, "q out workspace workspace_bytes")
+        + fields(u64, "q out workspace workspace_bytes top_blocks")
     )
 
 

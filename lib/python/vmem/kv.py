@@ -173,6 +173,7 @@ class Cache:
         spare_tokens: int = 0,
         state_layers: int = 0,
         state_bytes: int = 0,
+        summary_tokens: int = 0,
         latent: bool = False,
         ragged: bool = False,
         unmap: bool = False,
@@ -199,6 +200,7 @@ class Cache:
             spare_tokens=spare_tokens,
             state_layers=state_layers,
             state_bytes=state_bytes,
+            summary_tokens=summary_tokens,
         )
         self.latent = latent
         self.window_tokens = window_tokens
@@ -386,10 +388,12 @@ class Cache:
         *,
         scale: float | None = None,
         leased: bool = False,
+        top_blocks: int = 0,
     ) -> torch.Tensor:
         """On the current stream. `q` and the result are [sequence][query head][dim].
 
         `leased` suits a graph: the caller holds a lease on the batch whenever the work runs.
+        `top_blocks`, unless 0, reads only so many blocks of `summary_tokens`, which is lossy.
         """
         import torch
 
@@ -413,6 +417,7 @@ class Cache:
                 out=target,
                 workspace=workspace,
                 workspace_bytes=size,
+                top_blocks=top_blocks,
             )
             stream = self.pager.stream_handle()
             self._call("attend", ctypes.byref(batch), ctypes.byref(query), stream)
