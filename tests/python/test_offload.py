@@ -140,6 +140,7 @@ def test_a_paged_tensor_acts_as_a_tensor(pager: vmem.Pager) -> None:
         tensor.unbind(1)[1].zero_()
         torch.add(tensor[7], 1, out=tensor[6])
         tensor.data[0, 0] = 5
+        tensor[:4, 2].add_(tensor[4:, 2]).mul_(tensor[:4, 2])
         tensor.unsafe_chunk(4)[2].add_(1)
     assert type(paged.unsafe_chunk(4)[2]) is vmem.PagedTensor
     assert paged.tolist() == plain.tolist()
@@ -151,6 +152,7 @@ def test_a_paged_tensor_acts_as_a_tensor(pager: vmem.Pager) -> None:
     assert f"{paged[1, 2]:.1f}" == "4.0"
     misuses: list[Any] = [paged.data_ptr, paged.t_, lambda: paged.resize_(99)]
     misuses.append(lambda: torch.neg(plain[:0], out=paged[:0, :3]))
+    misuses.append(lambda: paged[1:, 0].add_(paged[:-1, 0]))
     for misuse in [*misuses, lambda: setattr(paged, "data", plain)]:
         with pytest.raises(RuntimeError, match="paged tensor"):
             misuse()

@@ -157,6 +157,16 @@ def is_dense(tensor: torch.Tensor) -> bool:
     return True
 
 
+def _overlap_in_part(one: PagedTensor, other: PagedTensor) -> bool:
+    """PyTorch sees this only within one storage, and each leased tensor has its own."""
+    if one is other or one.block is not other.block or not (is_dense(one) and is_dense(other)):
+        return False
+    starts = [int(each.storage_offset()) * each.itemsize for each in (one, other)]
+    ends = starts[0] + one.nbytes, starts[1] + other.nbytes
+    alike = starts[0] == starts[1] and ends[0] == ends[1] and one.stride() == other.stride()
+    return max(starts) < min(ends) and not alike
+
+
 def _acquire(tensors: Sequence[PagedTensor], spans: Sequence[Span]) -> Lease:
     pager = tensors[0].block.region.pager
     lease = pager.lease([span for span in spans if span.size] or _nothing(tensors[0]))
@@ -187,15 +197,20 @@ def _run(
     """Runs under one lease. `spans` says, by a tensor's id, that only those bytes are touched."""
     tensors: list[PagedTensor] = []
     wanted: list[Span] = []
+    changed: list[PagedTensor] = []
     written = _written(func)
     for key, value in (*enumerate(args), *kwargs.items()):
         for each in value if type(value) in (list, tuple) else (value,):
             if isinstance(each, PagedTensor):
                 access = Access.WRITE if key in written else Access.READ
                 tensors.append(each)
+                if key in written:
+                    changed.append(each)
                 wanted += (spans or {}).get(id(each)) or [each.span(access)]
     if not tensors:
         return func(*args, **kwargs)
+    if any(_overlap_in_part(target, each) for target in changed for each in tensors):
+        raise RuntimeError(f"{func} would overwrite a paged tensor that it reads: clone() it first")
     with _acquire(tensors, wanted) as lease:
         plain = {id(each): each.array(lease).tensor() for each in tensors}
         paged = {id(plain[id(each)]): each for each in tensors}
