@@ -218,6 +218,8 @@ static void settle(struct compaction *work, bool kept)
 	pthread_mutex_unlock(&kv->lock);
 	vm_kv_trim(kv, work->sequence, work->place.group);
 	vm_kv_lower_frozen(kv, work->sequence, work->place.group);
+	vm_kv_summaries_advise(kv, work->sequence, vm_kv_summarised(kv, work->sequence),
+			       VMEM_ADVISE_DISCARD);
 }
 
 /* Copies the shared pages that tokens move to, and the one that the layer will grow from. */

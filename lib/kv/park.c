@@ -96,12 +96,14 @@ static struct vm_kv_gap gap_in(const struct vmem_kv *kv, uint32_t sequence, uint
 
 /*
  * The sequence's bytes in each area, in the order of their use. The state's layers lie among the
- * others, and it is small, so it comes first. Under the lock.
+ * others, and it is small, so it comes first, after the summaries. Under the lock.
  */
 static uint32_t list_spans(const struct vmem_kv *kv, uint32_t sequence, struct vmem_span *spans)
 {
-	uint32_t areas = kv->sharing->area_count, count = 0;
+	uint32_t areas = kv->sharing->area_count, count;
 
+	spans[0] = vm_kv_summary_pages(kv, sequence);
+	count = spans[0].size != 0;
 	for (uint32_t i = 0; i < areas; i++) {
 		uint32_t area = kv->state ? (i + areas - 1) % areas : i;
 		struct vm_kv_gap gap = gap_in(kv, sequence, area);
@@ -125,7 +127,7 @@ static int find_spans(struct vmem_kv *kv, uint32_t sequence, bool resuming,
 	int err = vm_kv_usable(kv);
 
 	*count = 0;
-	*spans = err ? NULL : calloc(kv->sharing->area_count, 2 * sizeof(**spans));
+	*spans = err ? NULL : calloc(kv->sharing->area_count + 1, 2 * sizeof(**spans));
 	if (!*spans)
 		return err ? err : vm_fail(ENOMEM, "no memory to list sequence %u", sequence);
 	pthread_mutex_lock(&kv->lock);

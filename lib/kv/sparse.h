@@ -43,6 +43,10 @@ uint64_t vm_kv_summary_bytes(const struct vmem_kv_config *config, uint32_t token
 /* Under the lock: a track's tokens from @token on have changed, or are gone. */
 void vm_kv_summaries_cut(struct vmem_kv *kv, uint32_t sequence, uint32_t layer, uint32_t token);
 
+/* Under the lock, or claimed: the most tokens of any layer that have summaries; and their pages. */
+uint32_t vm_kv_summarised(const struct vmem_kv *kv, uint32_t sequence);
+struct vmem_span vm_kv_summary_pages(const struct vmem_kv *kv, uint32_t sequence);
+
 /* Lets go of a claimed sequence's summaries past @tokens, and gives them @advice. */
 int vm_kv_summaries_advise(struct vmem_kv *kv, uint32_t sequence, uint32_t tokens,
 			   enum vmem_advice advice);

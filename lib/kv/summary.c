@@ -97,6 +97,22 @@ void vm_kv_summaries_cut(struct vmem_kv *kv, uint32_t sequence, uint32_t layer, 
 	sketch->chosen_count = 0;
 }
 
+uint32_t vm_kv_summarised(const struct vmem_kv *kv, uint32_t sequence)
+{
+	uint32_t blocks = 0;
+
+	for (uint32_t layer = 0; kv->sparse && layer < kv->config.layers; layer++)
+		blocks = vm_max(blocks, vm_kv_sketch(kv, sequence, layer)->blocks);
+	return blocks * kv->config.summary_tokens;
+}
+
+struct vmem_span vm_kv_summary_pages(const struct vmem_kv *kv, uint32_t sequence)
+{
+	uint64_t size = vm_kv_summary_bytes(&kv->config, vm_kv_summarised(kv, sequence));
+
+	return (struct vmem_span){ size ? slot_of(kv, sequence) : NULL, size, VMEM_READ, 0 };
+}
+
 int vm_kv_summaries_advise(struct vmem_kv *kv, uint32_t sequence, uint32_t tokens,
 			   enum vmem_advice advice)
 {

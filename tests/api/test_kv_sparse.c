@@ -148,6 +148,24 @@ static void only_the_chosen_blocks_are_fetched(void **state)
 	assert_int_equal(kv_stored(), 0);
 }
 
+static void summaries_are_counted_and_freed_with_their_tokens(void **state)
+{
+	const struct vmem_kv_selection selection = { sizeof(selection), 0, 1, .counts = LIST(2),
+						     .tokens = LIST(0, 70) };
+	struct vmem_tier_bytes bytes;
+
+	open_pager(8, 4, 0);
+	start(1, 1, 64, 16);
+	append_all(0, 100);
+	attend_sparsely(BATCH(0, LIST(0), NULL), 3);
+	assert_ok(vmem_kv_residence(kv, 0, &bytes));
+	assert_int_equal(bytes.device, kv_cost(100).stored_bytes);
+	assert_ok(vmem_kv_compact(kv, 0, &selection, u1->stream));
+	assert_int_equal(stats().kept_bytes, kv_info().overhead_bytes);
+	assert_int_equal(kv_stored(), kv_cost(2).stored_bytes);
+	assert_ok(model_drop(u1, 0));
+}
+
 static void what_cannot_be_sparse_is_refused(void **state)
 {
 	struct vmem_kv_config config = kv_shape(1, 1, 1, 64);
@@ -175,6 +193,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		kv_test_both_modes(the_best_blocks_are_chosen_as_the_tokens_change),
 		kv_test(only_the_chosen_blocks_are_fetched),
+		kv_test(summaries_are_counted_and_freed_with_their_tokens),
 		kv_test(what_cannot_be_sparse_is_refused),
 	};
 
