@@ -42,7 +42,7 @@ struct coded {
 				for (int j = 0; j < 4; j++)
 					pairs.at[j] = codes::from_int4(upper >> 4 * j);
 			} else {
-				const auto words = shared_load<vec<uint32_t, 2> >(at);
+				const auto words = shared_load<vec<uint32_t, 2>>(at);
 
 				UNROLL
 				for (int j = 0; j < 4; j++) {
@@ -59,8 +59,10 @@ struct coded {
 	struct fine_rows : rows {
 		DEVICE chunk operator()(uint32_t token, uint32_t column) const
 		{
-			const uint32_t sixteenth = this->fine >> token & 1 ? 0x3d80 * codes::BOTH : 0;
-			const chunk lower = rows{ this->start + LOWER, this->stride, 0 }(token, column);
+			const uint32_t sixteenth =
+				this->fine >> token & 1 ? 0x3d80 * codes::BOTH : 0;
+			const chunk lower =
+				rows{ this->start + LOWER, this->stride, 0 }(token, column);
 			chunk pairs = rows::operator()(token, column);
 
 			UNROLL
@@ -93,7 +95,8 @@ struct coded {
 		}
 		UNROLL
 		for (int i = 0; i < D / 8; i++)
-			q[i / 4].at[i % 4] = pack<bf16>(x[i / 4][i % 4 * 2], x[i / 4][i % 4 * 2 + 1]);
+			q[i / 4].at[i % 4] =
+				pack<bf16>(x[i / 4][i % 4 * 2], x[i / 4][i % 4 * 2 + 1]);
 	}
 
 	static DEVICE bool may_be_fine(const tile &it)
@@ -116,7 +119,8 @@ struct coded {
 		});
 		if (me.rank < TILE_TOKENS)
 			copy_async(to + me.rank * KEY_STRIDE + ROW,
-				   codes::scales_of(layer) + record(me.rank) + me.kv_head / 4 * CHUNK_BYTES,
+				   codes::scales_of(layer) + record(me.rank) +
+					   me.kv_head / 4 * CHUNK_BYTES,
 				   it.has(me.rank));
 	}
 
@@ -144,7 +148,8 @@ struct coded {
 				       const chunk (&q)[D / 32], uint32_t fine, sums<D> &sum)
 	{
 		const uint32_t scales[2] = { label(me, it.at, me.g), label(me, it.at, me.g + 8) };
-		vec<float, 4> scores = score<bf16, D>(me, Rows{ rows{ it.at, KEY_STRIDE, fine } }, q);
+		vec<float, 4> scores =
+			score<bf16, D>(me, Rows{ rows{ it.at, KEY_STRIDE, fine } }, q);
 		vec<uint32_t, 2> weights;
 
 		UNROLL
@@ -171,7 +176,8 @@ struct coded {
 		if constexpr (NIBBLES) {
 			if (may_be_fine(it)) {
 				const uint32_t token = lane_index() % TILE_TOKENS;
-				const bool held = label(me, it.at + LOWER, token) == it.first + token + 1;
+				const bool held =
+					label(me, it.at + LOWER, token) == it.first + token + 1;
 
 				return absorb_rows<fine_rows>(p, me, it, q, lanes_where(held), sum);
 			}
