@@ -9,6 +9,10 @@ all: $(LIBPRELOAD)
 # A sanitizer calls dlsym() before it is ready for instrumented code.
 $(BUILD)/obj/lib/preload/dlsym.c.o: private EXTRA = -fno-sanitize=all -fno-lto
 
+# Hundreds of functions from a few macros: at its usual depth, the analyzer takes minutes over them.
+$(BUILD)/tidy/lib/preload/wrappers.c.ok: private CPPFLAGS += \
+	-Xclang -analyzer-config -Xclang max-nodes=3000
+
 $(LIBPRELOAD): $(PRELOAD_OBJECTS) $(INTERNAL) lib/preload/preload.map
 	@mkdir -p $(@D)
 	$(CC) -shared $(LINK) -Wl,--version-script=lib/preload/preload.map,-Bsymbolic,-z,nodelete \

@@ -22,7 +22,7 @@
 			break;         \
 		result = call;         \
 		if (!result)           \
-			note;          \
+			(note);        \
 		shim_leave();          \
 	} while (shim_retry(result, &tries))
 
@@ -79,10 +79,10 @@
 	shim_record_sync(stream)
 
 #define CAPTURE(stream) CAPTURE_BODY, stream
-#define CAPTURE_BODY(call, stream)                     \
-	struct shim_capture *capture = NULL;           \
-                                                       \
-	result = shim_capture_begin(&capture) ?: call; \
+#define CAPTURE_BODY(call, stream)                       \
+	struct shim_capture *capture = NULL;             \
+                                                         \
+	result = shim_capture_begin(&capture) ?: (call); \
 	shim_capture_settle(capture, STREAM(stream), !result)
 
 /* A call that fails may end the capture too. */

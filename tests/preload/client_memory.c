@@ -273,7 +273,7 @@ static CUdeviceptr grow_segment(CUmemGenericAllocationHandle *handles, size_t co
 
 static void segments(void)
 {
-	CUmemGenericAllocationHandle handles[MOST_CHUNKS];
+	CUmemGenericAllocationHandle handles[MOST_CHUNKS] = { 0 };
 	size_t size = chunk_count * CHUNK, before = free_bytes();
 	CUdeviceptr base = grow_segment(handles, chunk_count), last = base + size - CHUNK, alias;
 

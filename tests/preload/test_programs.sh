@@ -124,4 +124,12 @@ test_record() {
 	END
 }
 
+# A sanitizer makes each scene several times slower. These reach every part of the shim.
+[ -z "${SANITIZE:-}" ] || : "${ONLY_TESTS:=test_eight_threads test_pressure_during_capture_and_replay
+	test_kernel_that_waits_for_a_later_launch test_every_pair_of_allocate_and_free
+	test_stream_order_is_kept test_own_handles_are_paged test_shared_memory_stays_put
+	test_reset_ends_allocations_and_keeps_handles test_last_release_ends_allocations
+	test_created_contexts_end_with_their_memory test_abandoned_captures_let_pages_move
+	test_free_waits_during_a_capture test_idle_process_gives_its_gpu_back test_record}"
+
 run_tests
