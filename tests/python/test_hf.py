@@ -60,6 +60,7 @@ def test_a_padded_batch_generates_the_same(pager: vmem.Pager, model: Any, option
         ("llama", torch.float16, {"head_dim": 24}),
         ("gpt2", torch.float32, {}),
         ("qwen3", torch.float32, {}),
+        ("bart", torch.float32, {"decoder_layers": 2, "decoder_ffn_dim": 32}),
         (
             "deepseek_v3",
             torch.float32,

@@ -221,7 +221,8 @@ class Cache(cache_utils.Cache):
         self._group = _group.group(group)
         self._store: _Store | None = None
         self._closed = False
-        self._begin([0] * config.num_hidden_layers)
+        # In a decoder that was split off its encoder, num_hidden_layers still counts the encoder's.
+        self._begin([0] * (getattr(config, "decoder_layers", 0) or config.num_hidden_layers))
 
     def _begin(self, lengths: list[int]) -> None:
         self._rows = range(0)
