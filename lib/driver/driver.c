@@ -40,7 +40,8 @@ void vm_cuda_choose(void *library, vm_symbol_lookup *lookup)
 /* Under the shim, libvmem's frames must not be paged a second time, so the shim has a say. */
 static vm_symbol_lookup *find_lookup(void)
 {
-	vm_symbol_lookup *lookup = chosen_lookup ?: dlsym(RTLD_DEFAULT, "vmem_preload_lookup");
+	vm_symbol_lookup *lookup =
+		chosen_lookup ?: (vm_symbol_lookup *)dlsym(RTLD_DEFAULT, "vmem_preload_lookup");
 
 	return lookup ?: dlsym;
 }

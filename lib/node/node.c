@@ -131,8 +131,9 @@ int vm_node_cover(const struct vm_node *node, CUdeviceptr address, uint64_t size
 
 void vm_node_uncover(CUdeviceptr address, uint64_t size)
 {
-	mmap((void *)address, size, PROT_NONE,
-	     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+	/* If this fails the module's mapping stays, which holds the addresses just as well. */
+	(void)mmap((void *)address, size, PROT_NONE,
+		   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
 }
 
 int vm_node_map(const struct vm_node *node, CUdeviceptr address, uint64_t size, CUdeviceptr frame,

@@ -20,7 +20,9 @@ FIRST_TOKENS = 4  # that a window keeps
 LONG = 1 << 20  # Tokens, enough for whole pages to be a rounding error.
 
 
-def new_cache(config: Any, name: Any, layers: int, tokens: int, window: int = 0) -> vmem.kv.Cache:
+def new_cache(
+    config: Any, name: Any, layers: int, tokens: int, window: int = 0, block: int = 0
+) -> vmem.kv.Cache:
     return vmem.kv.Cache(
         dtype=torch.float16,
         format=name,
@@ -31,6 +33,7 @@ def new_cache(config: Any, name: Any, layers: int, tokens: int, window: int = 0)
         max_tokens=tokens,
         window_tokens=window,
         first_tokens=FIRST_TOKENS if window else 0,
+        summary_tokens=block,
     )
 
 
@@ -41,18 +44,21 @@ def attend(
     kv_format: str,
     prompt: int,
     window: int,
+    block: int,
+    top_blocks: int,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     """A layer takes the whole text before the next one starts, which gives the same results."""
     out = scaled_dot_product_attention(*states[:3], is_causal=True, scale=scaling, enable_gqa=True)
     out = out.transpose(1, 2).contiguous()
     q, k, v = (each[0].transpose(0, 1).half() for each in states[:3])
-    with new_cache(module.config, kv_format, 1, len(q), window) as cache:
+    with new_cache(module.config, kv_format, 1, len(q), window, block) as cache:
         rows = [cache.add()]
         cache.append(0, rows, [prompt], k[:prompt], v[:prompt])
         for at in range(prompt, len(q)):
             cache.append(0, rows, [1], k[at : at + 1], v[at : at + 1])
-            out[0, at] = cache.attend(0, rows, q[at : at + 1], scale=scaling)[0]
+            query = q[at : at + 1]
+            out[0, at] = cache.attend(0, rows, query, scale=scaling, top_blocks=top_blocks)[0]
     return out, None
 
 
@@ -63,6 +69,8 @@ def main() -> None:
     parser.add_argument("--scored", type=int, default=100, help="tokens at the text's end")
     parser.add_argument("--formats", nargs="+", choices=vmem.kv.FORMATS, default=vmem.kv.FORMATS)
     parser.add_argument("--window", type=int, default=0, help="attend to so many latest tokens")
+    parser.add_argument("--block", type=int, default=0, help="tokens in a block of sparse decode")
+    parser.add_argument("--top-blocks", type=int, default=0, help="attend to so many blocks")
     options = parser.parse_args()
 
     device = vmem.current().torch_device
@@ -86,9 +94,16 @@ def main() -> None:
     AttentionInterface.register("vmem", attend)
     model.set_attn_implementation("vmem")
     for name in options.formats:
-        with new_cache(model.config, name, model.config.num_hidden_layers, LONG) as cache:
+        layers = model.config.num_hidden_layers
+        with new_cache(model.config, name, layers, LONG, block=options.block) as cache:
             size = cache.cost(LONG).stored_bytes / LONG
-        logs = guesses(kv_format=name, prompt=prompt, window=options.window)
+        logs = guesses(
+            kv_format=name,
+            prompt=prompt,
+            window=options.window,
+            block=options.block,
+            top_blocks=options.top_blocks,
+        )
         print(
             f"{name:6} {size:12.0f} {perplexity(logs):11.3f}",
             f"{perplexity(logs) / perplexity(exact) - 1:+8.2%}",
