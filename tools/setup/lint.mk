@@ -4,6 +4,8 @@
 CLANG_FORMAT ?= clang-format
 CLANG_TIDY ?= clang-tidy
 VENV := $(BUILD)/venv
+# The analyser's default budget for a function takes it most of a minute on a file of list walks.
+ANALYSIS := -Xclang -analyzer-config -Xclang max-nodes=20000
 
 files_like = $(filter-out kmod/% tests/selftests/% tests/sim/contract.c,$(call all_files_like,$(1)))
 all_files_like = $(filter $(1),$(PROJECT_FILES))
@@ -43,7 +45,8 @@ lint-tidy: $(TIDIED)
 $(BUILD)/tidy/%.ok: % .clang-tidy $(call all_files_like,%.h %.cu %.cuh)
 	@mkdir -p $(@D)
 	$(CLANG_TIDY) --quiet $< -- $(if $(filter %.c,$<),-std=gnu11,-std=gnu++17 -fno-exceptions) \
-		$(INCLUDES) $(CPPFLAGS) >$@ 2>&1 || { grep -v ' generated\.$$' $@; exit 1; }
+		$(INCLUDES) $(CPPFLAGS) $(ANALYSIS) >$@ 2>&1 || \
+		{ grep -v ' generated\.$$' $@; exit 1; }
 
 $(VENV)/ready: tools/setup/lint-requirements.txt
 	python3 -m venv $(VENV)
