@@ -190,10 +190,12 @@ DEVICE void run(const range_params &p)
 		ranges::run<ranges::__VA_ARGS__>(p);                                     \
 	}
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): @kind is a template */
 #define RANGES_KERNELS(name, kind, type)          \
 	RANGES_KERNEL(name, 64, kind<type, 64>)   \
 	RANGES_KERNEL(name, 128, kind<type, 128>) \
 	RANGES_KERNEL(name, 256, kind<type, 256>)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 RANGES_KERNELS(fp16, plain, fp16)
 RANGES_KERNELS(bf16, plain, bf16)

@@ -155,7 +155,7 @@ void vm_kv_unclaim(struct vmem_kv *kv, uint32_t sequence);
  * The first claims a new, empty sequence. The second publishes the lengths that it was given, and
  * ends the claim; after a failure, which may be @err, the sequence is gone again.
  */
-int vm_kv_begin_sequence(struct vmem_kv *kv, CUstream stream, uint32_t *sequence);
+int vm_kv_begin_sequence(struct vmem_kv *kv, CUstream stream, uint32_t *result);
 int vm_kv_finish_sequence(struct vmem_kv *kv, uint32_t sequence, int err, CUstream stream);
 
 /* Sets lengths in device memory. @items write no tokens, and count sequences from @layer's. */

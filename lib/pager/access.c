@@ -64,7 +64,7 @@ static int set_access(struct vmem *vm, struct vm_region *region, const CUmemAcce
 	struct vm_access *access = region ? region->access : &vm->access, before;
 	int err;
 
-	if (!access) {
+	if (region && !region->access) {
 		access = malloc(sizeof(*access));
 		if (!access)
 			return vm_fail(ENOMEM, "out of memory");

@@ -41,11 +41,19 @@ int vm_reach(struct vmem *vm, struct vm_mapping *mapping)
 /* Pages that left the device go back first, which frees the RAM that the others need. */
 static void put_resumers_first(struct vmem *vm)
 {
-	vm_list_for_each_safe(link, &vm->standing.unreached) {
-		if (!container_of(link, struct vm_mapping, as_unreached)->page->resumes)
-			continue;
-		vm_list_remove(link);
-		vm_list_push_front(&vm->standing.unreached, link);
+	struct vm_list *unreached = &vm->standing.unreached, *link = unreached->next;
+	size_t count = 0;
+
+	vm_list_for_each(each, unreached)
+		count++;
+	while (count--) {
+		struct vm_list *next = link->next;
+
+		if (!container_of(link, struct vm_mapping, as_unreached)->page->resumes) {
+			vm_list_remove(link);
+			vm_list_push_back(unreached, link);
+		}
+		link = next;
 	}
 }
 
