@@ -86,6 +86,7 @@ static void an_address_is_parted_only_after_its_work(void **state)
 	open_pager(4, 4, 0);
 	region = reserve_pages(2);
 	write_word(region, word);
+	settle();
 	assert_ok(vm_share(vm, region + PAGE, region, PAGE));
 	lease = lease_pages(region + PAGE, 1, VMEM_READ, s2);
 	assert_fails(vm_share(vm, region + PAGE, region, PAGE), EBUSY, "leased");
