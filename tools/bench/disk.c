@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/size.h"
 #include "base/thread.h"
@@ -136,10 +137,12 @@ static int equip(struct rig *rig)
 	rig->carrier_count = 2 * rig->pass.depth;
 	rig->slots = calloc(rig->pass.slots, sizeof(*rig->slots));
 	rig->carriers = calloc(rig->carrier_count, sizeof(*rig->carriers));
-	words = aligned_alloc(4096, rig->carrier_count * VM_SLOT_SIZE);
+	words = aligned_alloc(VM_SLOT_SIZE, rig->carrier_count * VM_SLOT_SIZE);
 	rig->pass.buffers = (char *)words;
 	if (!rig->slots || !rig->carriers || !words)
 		return vm_fail(ENOMEM, "out of memory for the buffers: lower --depth");
+	/* Like host frames, which are contiguous: the disk takes fewer segments a request. */
+	madvise(words, rig->carrier_count * VM_SLOT_SIZE, MADV_HUGEPAGE);
 	for (size_t i = 0; i < rig->carrier_count * VM_SLOT_SIZE / sizeof(*words); i++)
 		words[i] = vm_random(&state);
 	for (unsigned int i = 0; i < rig->carrier_count; i++) {
