@@ -54,10 +54,15 @@ bool vm_ledger_cover(struct vmem *vm, struct vm_pool *pool, uint64_t total)
 	return charge(vm, pool, total, 0) == 0;
 }
 
+uint64_t vm_ledger_needed(const struct vmem *vm, const struct vm_pool *pool)
+{
+	return vm_max(pool->used, pool == &vm->device ? vm->tally[VM_HELD] : 0);
+}
+
 void vm_ledger_return(struct vmem *vm, struct vm_pool *pool, uint64_t slack)
 {
 	struct vm_account *account = &pool->account;
-	uint64_t keep = vm_max(pool->used, pool == &vm->device ? vm->tally[VM_HELD] : 0) + slack;
+	uint64_t keep = vm_ledger_needed(vm, pool) + slack;
 
 	if (account->charged > keep &&
 	    vm_node_uncharge(&vm->ledger.node, account->id, account->charged - keep) == 0)

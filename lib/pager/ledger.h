@@ -12,6 +12,9 @@ void vm_ledger_stop(struct vmem *vm);
 /* The rest needs the lock. Whether the pool may have @total bytes; if not, its room shrinks. */
 bool vm_ledger_cover(struct vmem *vm, struct vm_pool *pool, uint64_t total);
 
+/* What must stay charged: the pool's frames, and those that admitted leases have yet to get. */
+uint64_t vm_ledger_needed(const struct vmem *vm, const struct vm_pool *pool);
+
 /* Returns what is charged and idle, but for @slack. */
 void vm_ledger_return(struct vmem *vm, struct vm_pool *pool, uint64_t slack);
 

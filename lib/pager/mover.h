@@ -66,6 +66,16 @@ uint64_t vm_pool_allowance(const struct vm_pool *pool);
 uint64_t vm_pool_capacity(const struct vm_pool *pool);
 uint64_t vm_unkept_capacity(const struct vmem *vm);
 
+static inline uint64_t vm_pool_free(const struct vm_pool *pool)
+{
+	return pool->free_bytes[0] + pool->free_bytes[1];
+}
+
+static inline uint64_t vm_pool_taken(const struct vm_pool *pool)
+{
+	return pool->used - vm_pool_free(pool);
+}
+
 /* Bytes that can be had with no eviction and no draining. */
 uint64_t vm_pool_room(const struct vm_pool *pool);
 

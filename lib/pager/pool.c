@@ -92,7 +92,7 @@ static uint64_t unused(const struct vm_pool *pool)
 
 uint64_t vm_pool_room(const struct vm_pool *pool)
 {
-	uint64_t taken = pool->used - pool->free_bytes[0] - pool->free_bytes[1];
+	uint64_t taken = vm_pool_taken(pool);
 
 	return vm_pool_allowance(pool) - vm_min(vm_pool_allowance(pool), taken);
 }

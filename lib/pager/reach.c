@@ -88,8 +88,7 @@ int vm_probe_step(struct vmem *vm)
 	struct vm_pool *pool = &vm->device;
 	int step = VM_DONE;
 
-	if (vm->standing.probing &&
-	    pool->free_bytes[0] + pool->free_bytes[1] < vm->tally[VM_EVICTED])
+	if (vm->standing.probing && vm_pool_free(pool) < vm->tally[VM_EVICTED])
 		step = vm_pool_extend(vm, pool, vm->large_page);
 	vm->standing.probing = step == VM_MOVED;
 	return step;

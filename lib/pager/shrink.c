@@ -29,15 +29,12 @@ static int release_frame(struct vmem *vm, struct vm_pool *pool)
 int vm_pool_shrink(struct vmem *vm, struct vm_pool *pool)
 {
 	uint64_t goal = vm_pool_goal(pool), excess = pool->used - vm_min(goal, pool->used);
-	uint64_t leaving = pool->free_bytes[0] + pool->free_bytes[1] + pool->draining_bytes;
+	uint64_t leaving = vm_pool_free(pool) + pool->draining_bytes;
 	uint64_t charged = pool->account.charged, batch = vm_ledger_batch(pool);
 	int step, released;
 
 	if (charged > goal)
-		vm_ledger_return(
-			vm, pool,
-			goal - vm_min(goal, vm_max(pool->used,
-						   pool == &vm->device ? vm->tally[VM_HELD] : 0)));
+		vm_ledger_return(vm, pool, goal - vm_min(goal, vm_ledger_needed(vm, pool)));
 	else if (charged > pool->used + 2 * batch)
 		vm_ledger_return(vm, pool, batch);
 	if (pool->account.charged != charged)

@@ -261,7 +261,7 @@ static void probe_now_and_then(struct vmem *vm)
 static uint64_t spare_room(const struct vmem *vm)
 {
 	const struct vm_pool *pool = &vm->device;
-	uint64_t taken = pool->used - pool->free_bytes[0] - pool->free_bytes[1];
+	uint64_t taken = vm_pool_taken(pool);
 
 	return vm_pool_capacity(pool) - vm_min(taken, vm_pool_capacity(pool));
 }
@@ -438,8 +438,7 @@ enum vm_wish vm_wish(struct vmem *vm)
 	pthread_mutex_lock(&vm->lock);
 	if (vm->ledger.suspended)
 		wish = VM_WISH_SUSPEND;
-	else if (pool->used - pool->free_bytes[0] - pool->free_bytes[1] > pool->account.target &&
-		 !pool->cannot_shrink)
+	else if (vm_pool_taken(pool) > pool->account.target && !pool->cannot_shrink)
 		wish = VM_WISH_THAW;
 	pthread_mutex_unlock(&vm->lock);
 	return wish;
