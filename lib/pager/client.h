@@ -41,6 +41,14 @@ int vm_residence(struct vmem *vm, const void *addr, size_t size, struct vmem_tie
 int vm_acquire_anywhere(struct vmem *vm, const struct vmem_span *spans, size_t count,
 			CUstream stream, struct vmem_lease **lease);
 
+/*
+ * Guards every region against work that holds no lease; call it before the first is made. An
+ * address is then mapped only while its page's bytes are current, so a stray access faults or is
+ * right. A stray write is not lost either, nor one under a read lease: fingerprints tell which
+ * pages have changed. Aliased and CPU regions are refused.
+ */
+void vm_guard(struct vmem *vm);
+
 /* A holder of pages that are only a cache, to be discarded when the tiers are full. */
 struct vm_reclaimer {
 	struct vm_list link;

@@ -43,6 +43,13 @@ int vm_enter(struct vmem *vm)
 	return err;
 }
 
+void vm_guard(struct vmem *vm)
+{
+	pthread_mutex_lock(&vm->lock);
+	vm->guarded = true;
+	pthread_mutex_unlock(&vm->lock);
+}
+
 void vm_leave(struct vmem *vm)
 {
 	vm_validate_step(vm);

@@ -123,6 +123,7 @@ struct vmem {
 	uint32_t large_page;
 	unsigned int fork_generation;
 	bool validating;
+	bool guarded; /* see vm_guard() */
 	struct vm_error broken; /* why the books can no longer be trusted */
 	struct vm_list in_process;
 
