@@ -193,6 +193,15 @@ void vm_level_forget(struct vm_level *level, struct vm_entry *entry)
 	entry->interval = 0;
 }
 
+void vm_level_resize(struct vm_level *level, struct vm_entry *entry, uint32_t size)
+{
+	if (entry->fixed)
+		level->fixed_bytes = level->fixed_bytes - entry->size + size;
+	if (entry->last_use)
+		level->known_bytes = level->known_bytes - entry->size + size;
+	entry->size = size;
+}
+
 void vm_level_predict(struct vm_level *level, struct vm_entry *entry, uint64_t due)
 {
 	entry->due = due;

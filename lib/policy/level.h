@@ -131,6 +131,12 @@ void vm_level_evicted(struct vm_level *level, struct vm_entry *entry);
 /* The page's bytes are gone, so its past says nothing of its future. */
 void vm_level_forget(struct vm_level *level, struct vm_entry *entry);
 
+/*
+ * The page now takes @size of the tier, as when it is compressed. Allowed in any state, and moves
+ * no entry, so a walk over the victims may go on; the next lease restores the fixed pages' budget.
+ */
+void vm_level_resize(struct vm_level *level, struct vm_entry *entry, uint32_t size);
+
 bool vm_entry_expected(const struct vm_entry *entry);
 
 /* Victims, best first: the one after @previous, or the first for null. Null after the last. */

@@ -388,16 +388,37 @@ static void check_books(void)
 	struct vm_entry *victim = NULL;
 
 	for (size_t page = 0; page < PAGES; page++) {
-		fixed += model->entries[page].fixed;
+		fixed += model->entries[page].fixed ? model->entries[page].size : 0;
 		appraised += model->entries[page].appraised;
-		known += model->entries[page].last_use != 0;
+		known += model->entries[page].last_use ? model->entries[page].size : 0;
 	}
-	assert_int_equal(fixed * PAGE, model->level.fixed_bytes);
-	assert_int_equal(known * PAGE, model->level.known_bytes);
+	assert_int_equal(fixed, model->level.fixed_bytes);
+	assert_int_equal(known, model->level.known_bytes);
 	assert_int_equal(appraised, check_heap(model->level.least_worth));
 	while ((victim = vm_level_victim(&model->level, victim, VM_DEMANDED)))
 		assert_true(model->resident[victim - model->entries] && victims++ < CAPACITY);
 	assert_int_equal(victims, model->residents);
+}
+
+static void smaller_pages_make_room_for_more(void **state)
+{
+	struct vm_level *level = &model->level;
+	uint64_t budget;
+
+	sweep(0, 1500, 10, 4);
+	budget = level->fixed_bytes;
+	for (size_t page = 0; page < PAGES; page++)
+		vm_level_resize(level, &model->entries[page], PAGE / 2);
+	check_books();
+	assert_int_equal(level->fixed_bytes, budget / 2);
+	sweep(0, 1500, 10, 1);
+	/* The model's tier counts pages, and there is now room to fix all that it holds. */
+	assert_int_equal(level->fixed_bytes, CAPACITY * PAGE / 2);
+	for (size_t page = 0; page < PAGES; page++)
+		vm_level_resize(level, &model->entries[page], PAGE);
+	lease(0, 10);
+	check_books();
+	assert_in_range(level->fixed_bytes, budget - 10 * PAGE, budget);
 }
 
 static void meddle(uint64_t random)
@@ -465,6 +486,7 @@ int main(void)
 		MODEL_TEST(frequent_pages_stay_where_there_is_no_cycle),
 		MODEL_TEST(expected_pages_are_only_taken_on_demand),
 		MODEL_TEST(hints_lapse),
+		MODEL_TEST(smaller_pages_make_room_for_more),
 		MODEL_TEST(a_cycle_is_predicted_from_its_second_turn),
 		MODEL_TEST(leases_that_change_are_still_followed),
 		MODEL_TEST(random_use_is_seldom_predicted),
