@@ -19,7 +19,6 @@
 #include "base/thread.h"
 #include "tier/io_ring.h"
 
-#define DIRECT_ALIGNMENT 4096
 #define MAX_RETRIES 16 /* attempts in a row that move nothing */
 #define RETRY_PAUSE_US 100
 #define MAX_FINISHERS 8
@@ -86,7 +85,7 @@ static struct vm_transfer remainder_of(struct vm_spill_request *request)
 		.tag = request,
 		.buffer = (char *)request->buffer + request->transferred,
 		.offset = (uint64_t)vm_slot_offset(request->slot) + request->transferred,
-		.size = VM_SLOT_SIZE - request->transferred,
+		.size = vm_spill_length(request) - request->transferred,
 		.write = request->write,
 	};
 }
@@ -94,12 +93,12 @@ static struct vm_transfer remainder_of(struct vm_spill_request *request)
 /* Books an attempt that gave @result, bytes or a negative errno. True if another must follow. */
 static bool advance(struct vm_io *io, struct vm_spill_request *request, int result)
 {
-	if (result >= DIRECT_ALIGNMENT) {
+	if (result >= VM_BLOCK_SIZE) {
 		/* Direct I/O cannot resume in the middle of a block, so that block moves again. */
-		request->transferred += vm_round_down(result, DIRECT_ALIGNMENT);
+		request->transferred += vm_round_down(result, VM_BLOCK_SIZE);
 		request->retries = 0;
 		request->result = 0;
-		return request->transferred < VM_SLOT_SIZE;
+		return request->transferred < vm_spill_length(request);
 	}
 	request->result = result < 0 ? result : -ENODATA;
 	switch (request->result) {

@@ -15,7 +15,7 @@ struct vm_io_config {
 	unsigned int depth;
 	/*
 	 * Runs once a request, with no lock held and on several threads at once. It may be slow,
-	 * and may submit. @result is 0 if the whole slot moved, or a negative errno.
+	 * and may submit. @result is 0 if every byte moved, or a negative errno.
 	 */
 	void (*finish)(void *owner, struct vm_spill_request *request, int result);
 	void *owner;

@@ -47,7 +47,7 @@ static uint64_t checksum(const struct vm_spill *spill, const struct vm_spill_req
 {
 	uint64_t seed = vm_mix(spill->seed + request->slot->index);
 
-	return vm_max(hash(request->buffer, VM_SLOT_SIZE, seed), FIRST_CHECKSUM);
+	return vm_max(hash(request->buffer, vm_spill_length(request), seed), FIRST_CHECKSUM);
 }
 
 static void finish(void *owner, struct vm_spill_request *request, int result)

@@ -8,7 +8,8 @@
 #include "base/list.h"
 
 #define VM_SLOT_SIZE VMEM_PAGE_SIZE
-#define VM_SPILL_DEPTH 32 /* requests in flight, unless the configuration says otherwise */
+#define VM_BLOCK_SIZE 4096 /* what direct I/O is aligned to */
+#define VM_SPILL_DEPTH 32  /* requests in flight, unless the configuration says otherwise */
 
 enum vm_io_engine { VM_IO_AUTO, VM_IO_URING, VM_IO_THREADS };
 
@@ -36,7 +37,12 @@ struct vm_slot {
 /* One slot's transfer. The spill file owns it, and its buffer, until it calls `done`. */
 struct vm_spill_request {
 	struct vm_slot *slot;
-	void *buffer; /* VM_SLOT_SIZE bytes, 4 KiB aligned */
+	void *buffer; /* aligned to VM_BLOCK_SIZE */
+	/*
+	 * Bytes to move, from the slot's start: a multiple of VM_BLOCK_SIZE, or 0 for the whole
+	 * slot. A read gives the length of the write, or fails its checksum.
+	 */
+	uint32_t length;
 	bool write;
 	/*
 	 * Runs on an I/O thread with no lock held, never inside vm_spill_submit(), and may submit.
@@ -51,6 +57,11 @@ struct vm_spill_request {
 	uint32_t flush_errors;
 	int result;
 };
+
+static inline uint32_t vm_spill_length(const struct vm_spill_request *request)
+{
+	return request->length ? request->length : VM_SLOT_SIZE;
+}
 
 int vm_spill_open(const struct vm_spill_config *config, struct vm_spill **spill);
 

@@ -171,6 +171,8 @@ int vm_spill_file_begin(struct vm_spill_file *file, struct vm_spill_request *req
 	uint64_t end = (uint64_t)vm_slot_offset(request->slot) + VM_SLOT_SIZE;
 	uint64_t most;
 
+	if (request->length > VM_SLOT_SIZE || request->length % VM_BLOCK_SIZE)
+		return -EMSGSIZE;
 	if (!request->write)
 		return 0;
 	/*
@@ -261,6 +263,9 @@ int vm_spill_file_fail(const struct vm_spill_file *file, bool write, int err)
 			       file->dir, VM_SIZE(allocated_bytes(file)));
 	case -EFBIG:
 		return fail_too_large(file);
+	case -EMSGSIZE:
+		return vm_fail(EINVAL, "a slot moves in multiples of %s, up to %s",
+			       VM_SIZE(VM_BLOCK_SIZE), VM_SIZE(VM_SLOT_SIZE));
 	case -EBADMSG:
 		return vm_fail(EIO,
 			       "the disk under spill directory " VM_DIR " returned bytes that fail "

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #define HANG_SECONDS 120
+#define UNREAD 0xa5
 #define STAMP_EVERY 512 /* bytes: the smallest sector */
 
 struct rig rig;
@@ -97,7 +98,7 @@ void rig_prepare(unsigned int page, bool write)
 		at->pattern = ++patterns;
 		fill(at->request.buffer, at->pattern);
 	} else {
-		memset(at->request.buffer, 0xa5, VM_SLOT_SIZE);
+		memset(at->request.buffer, UNREAD, VM_SLOT_SIZE);
 	}
 }
 
@@ -116,7 +117,10 @@ int rig_wait(unsigned int page)
 	while (sem_timedwait(&at->done, &deadline))
 		assert_int_equal(errno, EINTR);
 	if (!at->error.code && !at->request.write) {
+		uint32_t length = vm_spill_length(&at->request);
+
 		fill(expected, at->pattern);
+		memset(expected + length, UNREAD, VM_SLOT_SIZE - length);
 		assert_true(memcmp(at->request.buffer, expected, VM_SLOT_SIZE) == 0);
 	}
 	return at->error.code;

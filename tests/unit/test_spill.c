@@ -82,6 +82,35 @@ static void a_damaged_slot_is_an_error(void **state)
 	assert_int_equal(rig_read(RIG_PAGES - 1), -EIO);
 }
 
+static void a_short_request_moves_only_its_bytes(void **state)
+{
+	static const uint32_t lengths[] = { VM_BLOCK_SIZE, 77 * VM_BLOCK_SIZE,
+					    VM_SLOT_SIZE - VM_BLOCK_SIZE, VM_SLOT_SIZE };
+	uint32_t *length = &rig.pages[0].request.length;
+	int fd;
+
+	rig_open();
+	fd = vm_spill_fd(rig.spill);
+	for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
+		*length = lengths[i];
+		assert_int_equal(rig_write(0), 0);
+		assert_in_range(allocated_bytes(fd), 0, *length + INDEX_ROOM);
+		assert_int_equal(rig_read(0), 0);
+		damage_file(fd, *length - 1);
+		assert_int_equal(rig_read(0), -EIO);
+	}
+	*length = 2 * VM_BLOCK_SIZE;
+	assert_int_equal(rig_write(0), 0);
+	damage_file(fd, *length);
+	assert_int_equal(rig_read(0), 0);
+	*length = VM_BLOCK_SIZE;
+	assert_int_equal(rig_read(0), -EIO);
+	*length = VM_BLOCK_SIZE + 512;
+	assert_int_equal(rig_read(0), -EINVAL);
+	*length = VM_SLOT_SIZE + VM_BLOCK_SIZE;
+	assert_int_equal(rig_write(0), -EINVAL);
+}
+
 static void a_checksum_belongs_to_one_place(void **state)
 {
 	rig_open();
@@ -469,6 +498,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		BOTH_ENGINES(bytes_come_back),
 		BOTH_ENGINES(a_damaged_slot_is_an_error),
+		BOTH_ENGINES(a_short_request_moves_only_its_bytes),
 		BOTH_ENGINES(a_checksum_belongs_to_one_place),
 		BOTH_ENGINES(a_reused_slot_hides_its_last_page),
 		BOTH_ENGINES(a_file_cut_short_is_an_error),
