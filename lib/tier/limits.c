@@ -184,3 +184,31 @@ int vm_limits_resolve(const struct vmem_config *config, const struct vm_machine 
 		err = resolve_host(config, machine, limits);
 	return err ? err : resolve_disk(config, machine, limits);
 }
+
+static const enum vm_setting_id tier_limits[] = { VM_SET_DEVICE_LIMIT, VM_SET_HOST_LIMIT,
+						  VM_SET_DISK_LIMIT };
+
+int vm_limits_check(void)
+{
+	uint64_t limit;
+	int err = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(tier_limits) && !err; i++) {
+		struct wish wish = wish_for(tier_limits[i], NULL, 0);
+
+		if (wish.text && (tier_limits[i] == VM_SET_DEVICE_LIMIT || !is_zero(&wish)))
+			err = grant(&wish, VM_SPILL_MAX, VM_SPILL_MAX, "vmem can manage", &limit);
+	}
+	return err;
+}
+
+bool vm_limits_blamed(const char *sentence)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(tier_limits); i++) {
+		struct wish wish = wish_for(tier_limits[i], NULL, 0);
+
+		if (strncmp(sentence, wish.name, strlen(wish.name)) == 0)
+			return true;
+	}
+	return false;
+}

@@ -29,4 +29,10 @@ struct vm_limits {
 int vm_limits_resolve(const struct vmem_config *config, const struct vm_machine *machine,
 		      struct vm_limits *limits);
 
+/* Refuses a variable whose limit is too small on any machine. */
+int vm_limits_check(void);
+
+/* Whether @sentence is the refusal of a limit's variable. */
+bool vm_limits_blamed(const char *sentence);
+
 #endif

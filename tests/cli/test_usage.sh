@@ -10,6 +10,8 @@ test_help_and_version() {
 	says out --max-new-tokens --device-limit "(default: 64)" Examples:
 	expect 0 "$VMEM" help replay
 	says out "Usage: vmem replay"
+	expect 0 "$VMEM" help bench disk
+	says out "Usage: vmem bench disk"
 	expect 0 "$VMEM" bench --help
 	says out Benchmarks:
 	expect 0 "$VMEM" --version
@@ -50,6 +52,17 @@ test_absurd_numbers_are_refused() {
 	done
 	misused "--disk-limit" replay --disk-limit 99999999999P t
 	misused "lower --concurrency" replay --concurrency 1000000 --kv-heads 1024 --head-dim 256 t
+}
+
+test_a_limit_out_of_range_is_a_bad_argument() {
+	write_trace 5,2
+	misused "1 MiB is too small" replay --device-limit 1M "$trace"
+	misused "too small" replay --device-limit 0 "$trace"
+	misused "too small" run --host-limit 1M true
+	VMEM_DISK_LIMIT=1 misused "VMEM_DISK_LIMIT" bench disk
+	misused "more than the GPU's memory" replay --device-limit 100T "$trace"
+	misused "is more than the" replay --host-limit 100T "$trace"
+	misused "asks for a disk" replay --host-limit 0 --disk-limit 1G "$trace"
 }
 
 test_arguments_stay_text() {

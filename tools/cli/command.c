@@ -4,11 +4,13 @@
 
 #include <stdio.h>
 
+#include "tier/limits.h"
+
 int command_failed(void)
 {
 	fflush(stdout);
 	fprintf(stderr, "vmem: %s\n", vm_error_text());
-	return STATUS_FAILED;
+	return vm_limits_blamed(vm_error_text()) ? STATUS_USAGE : STATUS_FAILED;
 }
 
 int command_misused(const char *command)

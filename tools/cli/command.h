@@ -17,6 +17,9 @@ enum status {
 	STATUS_MISMATCH = 3, /* the run finished, and an output was wrong */
 };
 
+/* Runs the subcommand that argv[0] names, and returns an enum status. */
+int command_dispatch(int argc, char **argv);
+
 /* Each takes the arguments from its own name on, and returns an enum status. */
 int run_main(int argc, char **argv);
 int replay_main(int argc, char **argv);
@@ -35,7 +38,10 @@ static inline int from_library(int err)
 	return err;
 }
 
-/* Prints vm_error_text() to standard error, and returns STATUS_FAILED. */
+/*
+ * Prints vm_error_text() to standard error, and returns STATUS_FAILED; or STATUS_USAGE if that
+ * refuses a limit, which the library can judge only once it knows the machine.
+ */
 int command_failed(void);
 
 /* The same for a mistake in the arguments of "vmem @command"; returns STATUS_USAGE. */

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * Parses a subcommand's flags, and prints its --help. getopt_long() is not used, since it takes
- * abbreviations, which every new flag could then break.
+ * Parses a subcommand's flags. getopt_long() is not used, since it takes abbreviations, which every
+ * new flag could then break.
  */
 #include "cli/flags.h"
 
@@ -13,8 +13,9 @@
 #include "base/settings.h"
 #include "base/size.h"
 #include "cli/command.h"
+#include "cli/help.h"
+#include "tier/limits.h"
 
-#define HELP_COLUMN 24
 #define FLAG_NAME_MAX 48
 
 struct cursor {
@@ -23,65 +24,6 @@ struct cursor {
 	char name[FLAG_NAME_MAX]; /* the flag being read, with its dashes */
 	const char *value;        /* what followed its "=", or null */
 };
-
-static void print_flag(const char *name, const char *argument, const char *help)
-{
-	int used = printf("  --%s%s%s", name, argument ? " " : "", argument ? argument : "");
-
-	if (used >= HELP_COLUMN - 1) {
-		putchar('\n');
-		used = 0;
-	}
-	printf("%*s%s", HELP_COLUMN - used, "", help);
-}
-
-static void print_default(const struct flag *flag)
-{
-	if (flag->kind == FLAG_KIND_CHOICE || flag->kind == FLAG_KIND_TEXT) {
-		if (*flag->text)
-			printf(" (default: %s)", *flag->text);
-		return;
-	}
-	if (flag->kind == FLAG_KIND_SWITCH || *flag->number < flag->min ||
-	    *flag->number > flag->max)
-		return;
-	if (flag->kind == FLAG_KIND_SIZE)
-		printf(" (default: %s)", VM_SIZE(*flag->number));
-	else
-		printf(" (default: %" PRIu64 ")", *flag->number);
-}
-
-static void print_settings(void)
-{
-	printf("\nSettings, which are also variables (--%s is %s):\n", vm_settings[0].flag,
-	       vm_settings[0].variable);
-	for (int id = 0; id < VM_SET_COUNT; id++) {
-		const struct vm_setting *setting = &vm_settings[id];
-		bool plain = setting->kind == VM_KIND_SWITCH;
-
-		print_flag(setting->flag, plain ? NULL : setting->argument, setting->help);
-		putchar('\n');
-	}
-	puts("\nA SIZE is binary, as in 512M, 1.5G or 8GiB; a limit may be a share, as in 80%.");
-}
-
-static void print_help(const struct usage *usage)
-{
-	printf("Usage: vmem %s [flags]%s%s%s\n\n%s\n%s", usage->command, usage->operand ? " " : "",
-	       usage->operand ? usage->operand : "", usage->takes_command ? " [arguments]" : "",
-	       usage->about, usage->takes_command && !usage->flags ? "" : "\nFlags:\n");
-	for (const struct flag *flag = usage->flags; flag && flag->name; flag++) {
-		print_flag(flag->name, flag->argument, flag->help);
-		print_default(flag);
-		putchar('\n');
-	}
-	if (!usage->takes_command)
-		print_flag("json", NULL, "print the result as JSON\n");
-	if (!usage->without_settings)
-		print_settings();
-	if (usage->examples)
-		printf("\nExamples:\n%s", usage->examples);
-}
 
 static int take_value(struct cursor *at)
 {
@@ -168,7 +110,7 @@ static int parse_flag(const struct usage *usage, const char *word, struct cursor
 	at->value = word[length] ? word + length + 1 : NULL;
 	if (word[1] != '-')
 		goto unknown;
-	if (!usage->takes_command && strcmp(name, json.name) == 0)
+	if (flags_has_json(usage) && strcmp(name, json.name) == 0)
 		return set_flag(&json, at);
 	for (const struct flag *flag = usage->flags; flag && flag->name; flag++) {
 		if (strcmp(name, flag->name) == 0)
@@ -212,7 +154,10 @@ static int parse(const struct usage *usage, struct cursor *at, struct arguments 
 	}
 	if (!err && usage->operand && !arguments->operand)
 		err = vm_fail(EINVAL, "vmem %s needs a %s", usage->command, usage->operand);
-	return err ? err : vm_settings_check();
+	if (!err)
+		err = vm_settings_check();
+	/* Another program would meet a bad limit only after it has started. */
+	return !err && usage->takes_command ? vm_limits_check() : err;
 }
 
 bool flags_parse(const struct usage *usage, int argc, char **argv, struct arguments *arguments,
@@ -229,7 +174,7 @@ bool flags_parse(const struct usage *usage, int argc, char **argv, struct argume
 	/* Before any flag is stored, so that the help shows the defaults. */
 	for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
 		if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) {
-			print_help(usage);
+			help_print(usage, stdout);
 			return false;
 		}
 	}

@@ -4,6 +4,7 @@
 #define TOOLS_CLI_FLAGS_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 enum flag_kind {
@@ -46,15 +47,30 @@ struct flag {
 #define FLAG_END { 0 }
 /* clang-format on */
 
+struct member {
+	const char *name;
+	const char *summary;
+};
+
+/* The parser, --help, the man page and the shells' completion are all made from this. */
 struct usage {
 	const char *command; /* "replay", "bench disk" */
 	const char *operand; /* the one argument that is no flag, as "TRACE"; null for none */
 	const char *about;
-	const char *examples;     /* whole lines, or null */
+	const char *examples;     /* whole lines; at least one */
 	const struct flag *flags; /* or null */
 	bool takes_command; /* the operand starts a command line, so flags end there; no --json */
 	bool without_settings; /* it opens no pager, so their flags would do nothing */
+	bool without_json;
+	/* A group of commands has a heading for them, and gives each. False past the last. */
+	const char *members;
+	bool (*member)(size_t index, struct member *member);
 };
+
+static inline bool flags_has_json(const struct usage *usage)
+{
+	return !usage->takes_command && !usage->without_json;
+}
 
 struct arguments {
 	const char *operand;
