@@ -57,4 +57,4 @@ test-gpu:
 	@$(call INSTALL_PYTHON,cuda)
 	@JOBS=1 $(RUN_TESTS) gpu $(PICKED_TESTS)
 
--include tests/guest/build.mk
+-include tests/guest/build.mk tests/stress/build.mk tests/fuzz/build.mk

@@ -44,4 +44,11 @@ struct vmemsim_control {
 	bool (*is_mapped)(uint64_t address);
 };
 
+/*
+ * A preloaded library may define this. It is asked before each call, with no lock held, and the
+ * call then fails with any result but 0. @caller is the address that the call returns to.
+ */
+__attribute__((weak, visibility("default"))) int vmemsim_intercept(const char *call,
+								   const void *caller);
+
 #endif

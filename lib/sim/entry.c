@@ -66,8 +66,9 @@ static CUresult check_needs(enum sim_needs needs)
 }
 
 /* Takes the lock, whatever the result. */
-static CUresult enter(enum call_id id, enum sim_needs needs, bool per_thread)
+static CUresult enter(enum call_id id, enum sim_needs needs, bool per_thread, const void *caller)
 {
+	CUresult injected = vmemsim_intercept ? vmemsim_intercept(call_names[id], caller) : 0;
 	struct call *call = &calls[id];
 
 	sim_lock();
@@ -80,19 +81,20 @@ static CUresult enter(enum call_id id, enum sim_needs needs, bool per_thread)
 		failures++;
 		return call->failure;
 	}
-	return check_needs(needs);
+	return injected ?: check_needs(needs);
 }
 
-#define DEFINE(symbol, per_thread, name, needs, types, body)                         \
-	EXPORT CUresult symbol SIM_PARAMETERS types;                                 \
-	CUresult symbol SIM_PARAMETERS types                                         \
-	{                                                                            \
-		CUresult result = enter(CALL_##name, SIM_NEEDS_##needs, per_thread); \
-                                                                                     \
-		if (result == CUDA_SUCCESS)                                          \
-			result = sim_##body SIM_ARGUMENTS types;                     \
-		sim_unlock();                                                        \
-		return result;                                                       \
+#define DEFINE(symbol, per_thread, name, needs, types, body)                        \
+	EXPORT CUresult symbol SIM_PARAMETERS types;                                \
+	CUresult symbol SIM_PARAMETERS types                                        \
+	{                                                                           \
+		CUresult result = enter(CALL_##name, SIM_NEEDS_##needs, per_thread, \
+					__builtin_return_address(0));               \
+                                                                                    \
+		if (result == CUDA_SUCCESS)                                         \
+			result = sim_##body SIM_ARGUMENTS types;                    \
+		sim_unlock();                                                       \
+		return result;                                                      \
 	}
 #define DEFINE_PLAIN(symbol, ...) DEFINE(symbol, false, __VA_ARGS__)
 #define DEFINE_PTSZ(symbol, ...) \
