@@ -22,6 +22,8 @@ const struct vm_setting vm_settings[VM_SET_COUNT] = {
 		"where the spill file goes (default: a temporary directory on a disk)" },
 	[VM_SET_IO_ENGINE] = { "io-engine", "VMEM_IO_ENGINE", VM_KIND_CHOICE, "auto|io_uring|threads",
 		"how to reach the disk (default: io_uring, or threads where it is refused)" },
+	[VM_SET_COMPRESS] = { "compress", "VMEM_COMPRESS", VM_KIND_SWITCH, "0|1",
+		"compress pages that leave the GPU, losslessly, where that pays" },
 	[VM_SET_MODULE] = { "module", "VMEM_MODULE", VM_KIND_CHOICE, "auto|on|off",
 		"share memory through the kernel module (default: if it is loaded)" },
 	[VM_SET_STATS] = { "stats", "VMEM_STATS", VM_KIND_PATH, "FILE",

@@ -72,6 +72,11 @@
 	X(LaunchKernel, , (CUfunction, unsigned int, unsigned int, unsigned int, unsigned int, \
 			   unsigned int, unsigned int, unsigned int, CUstream, void **, void **)) \
 	X(LaunchHostFunc, , (CUstream, CUhostFn, void *))
+
+/* Those that only newer drivers have. Their pointers are null otherwise. */
+#define VM_CUDA_NEWER_CALLS(X) \
+	X(MemcpyBatchAsync, _v2, (CUdeviceptr *, CUdeviceptr *, size_t *, size_t, \
+				  CUmemcpyAttributes *, size_t *, size_t, CUstream))
 /* clang-format on */
 
 #endif

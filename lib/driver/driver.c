@@ -20,10 +20,13 @@
 static const struct entry_point {
 	const char *symbol;
 	size_t offset;
+	bool optional;
 } entry_points[] = {
 #define ENTRY_POINT(name, suffix, parameters) \
-	{ "cu" #name #suffix, offsetof(struct vm_cuda, name) },
-	VM_CUDA_CALLS(ENTRY_POINT)
+	{ "cu" #name #suffix, offsetof(struct vm_cuda, name), false },
+#define NEWER_ENTRY_POINT(name, suffix, parameters) \
+	{ "cu" #name #suffix, offsetof(struct vm_cuda, name), true },
+	VM_CUDA_CALLS(ENTRY_POINT) VM_CUDA_NEWER_CALLS(NEWER_ENTRY_POINT)
 };
 
 static pthread_mutex_t load_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -102,7 +105,7 @@ static int load(struct vm_cuda *cu)
 	for (size_t i = 0; i < ARRAY_SIZE(entry_points); i++) {
 		void *address = lookup(cu->library, entry_points[i].symbol);
 
-		if (!address)
+		if (!address && !entry_points[i].optional)
 			return vm_fail(ENODEV, "the NVIDIA driver lacks %s: install 525 or later",
 				       entry_points[i].symbol);
 		memcpy((char *)cu + entry_points[i].offset, &address, sizeof(address));

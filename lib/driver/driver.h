@@ -12,6 +12,7 @@ struct vm_cuda {
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define VM_CUDA_POINTER(name, suffix, parameters) CUresult(*name) parameters;
 	VM_CUDA_CALLS(VM_CUDA_POINTER)
+	VM_CUDA_NEWER_CALLS(VM_CUDA_POINTER)
 	void *library; /* from dlopen(); never closed */
 	bool simulated;
 };

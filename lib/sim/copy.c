@@ -252,6 +252,22 @@ CUresult sim_MemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUst
 	return start(copying(END_MAPPED, to, END_MAPPED, from, size), stream, false);
 }
 
+/* The driver promises no order within a batch, so the last copy runs first. */
+CUresult sim_MemcpyBatchAsync(CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count,
+			      CUmemcpyAttributes *attributes, size_t *firsts,
+			      size_t attribute_count, CUstream stream)
+{
+	CUresult result = CUDA_SUCCESS;
+
+	if (!to || !from || !sizes || !attributes || !firsts || !attribute_count ||
+	    attribute_count > count || firsts[0] || !attributes->srcAccessOrder || !stream ||
+	    stream == CU_STREAM_LEGACY)
+		return CUDA_ERROR_INVALID_VALUE;
+	while (count-- && !result)
+		result = sim_MemcpyAsync(to[count], from[count], sizes[count], stream);
+	return result;
+}
+
 CUresult sim_MemsetD8(CUdeviceptr to, unsigned char value, size_t count)
 {
 	return set(to, value * 0x01010101U, count, 1, NULL, true);

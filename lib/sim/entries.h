@@ -97,6 +97,8 @@
 	X(MemcpyHtoDAsync, _v2, 3020, PTSZ, CONTEXT, \
 	  (CUdeviceptr, const void *, size_t, CUstream)) \
 	X(MemcpyDtoHAsync, _v2, 3020, PTSZ, CONTEXT, (void *, CUdeviceptr, size_t, CUstream)) \
+	X(MemcpyBatchAsync, _v2, 13000, PTSZ, CONTEXT, (CUdeviceptr *, CUdeviceptr *, size_t *, size_t, \
+	  CUmemcpyAttributes *, size_t *, size_t, CUstream)) \
 	X(MemcpyDtoDAsync, _v2, 3020, PTSZ, CONTEXT, (CUdeviceptr, CUdeviceptr, size_t, CUstream)) \
 	X(MemsetD8Async, , 3020, PTSZ, CONTEXT, (CUdeviceptr, unsigned char, size_t, CUstream)) \
 	X(MemsetD32Async, , 3020, PTSZ, CONTEXT, (CUdeviceptr, unsigned int, size_t, CUstream)) \

@@ -110,6 +110,7 @@ SIM_ENTRIES(DEFINE_CALL, DEFINE_VERSION)
 	_Static_assert(__builtin_types_compatible_p(__typeof__(cu##name##suffix), CUresult types), \
 		       "cu" #name " differs between driver/calls.h and sim/entries.h");
 VM_CUDA_CALLS(CHECK_CALL)
+VM_CUDA_NEWER_CALLS(CHECK_CALL)
 
 static const struct symbol {
 	enum call_id id;

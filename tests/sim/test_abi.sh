@@ -6,8 +6,8 @@ set -euo pipefail
 
 toolkit=${CUDA_INCLUDE-/usr/local/cuda/include}
 version=$(sed -n 's/^#define CUDA_VERSION //p' "$toolkit/cuda.h" 2>/dev/null || true)
-if [ "${version:-0}" -lt 12060 ]; then
-	echo "Skipped: this needs the headers of CUDA 12.6 or later."
+if [ "${version:-0}" -lt 13000 ]; then
+	echo "Skipped: this needs the headers of CUDA 13.0 or later."
 	exit 77
 fi
 headers=(lib/driver/abi.h lib/driver/abi_wide.h lib/sim/abi.h)
@@ -27,7 +27,7 @@ compile() {
 	grep -ohE '\bCU(_|DA_SUCCESS|DA_ERROR)[A-Z0-9_]*' "${headers[@]}" | sort -u | sed 's/.*/FACT(&)/'
 	grep -ohE '\bCU([a-z]|DA_MEM|DA_KERNEL)\w*' "${headers[@]}" | grep -v '_st$' | sort -u |
 		sed 's/.*/FACT(sizeof(&)) FACT(_Alignof(&))/'
-	awk '/^typedef struct \{/ { inside = 1; count = 0; next }
+	awk '/^typedef struct ([A-Za-z_]+ )?\{/ { inside = 1; count = 0; next }
 		inside && /^\}/ {
 			sub(/;/, "", $2)
 			for (i = 0; i < count; i++)
@@ -53,6 +53,7 @@ compile -fsyntax-only -D__CUDA_API_VERSION_INTERNAL -x c - <<'END'
 	_Static_assert(__builtin_types_compatible_p(__typeof__(cu##name##suffix), CUresult types), \
 		       "cu" #name #suffix);
 VM_CUDA_CALLS(CHECK)
+VM_CUDA_NEWER_CALLS(CHECK)
 END
 
 # cudaTypedefs.h has a type for each call and each version that changed it.

@@ -102,6 +102,13 @@ struct vmem_moved_bytes {
 	uint64_t from_disk;
 };
 
+/* Bytes that did not have to cross the link. */
+struct vmem_spared_bytes {
+	uint64_t clean;      /* of pages that could have been written, and had not changed */
+	uint64_t zero;       /* of pages that were found to be all zeros, and take no room */
+	uint64_t compressed; /* by compression, in both directions */
+};
+
 /* The strings live until vmem_close(). */
 struct vmem_stats {
 	uint32_t size;
@@ -125,6 +132,7 @@ struct vmem_stats {
 	uint64_t stalls;    /* leases that blocked their caller */
 	uint64_t stall_ns;  /* how long, in all */
 	uint64_t map_calls; /* maps and unmaps of region addresses */
+	struct vmem_spared_bytes spared_bytes;
 };
 
 /* The calling thread's last failure, as a sentence. Valid until its next call of the library. */

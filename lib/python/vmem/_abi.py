@@ -58,6 +58,7 @@ class Stats(Sized):
         + fields(u64 * 4, "moved_bytes")
         + fields(u64, "capacity_bytes stored_bytes kept_bytes bulk_page_bytes")
         + fields(u64, "leases stalls stall_ns map_calls")
+        + fields(u64 * 3, "spared_bytes")
     )
 
 

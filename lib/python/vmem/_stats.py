@@ -21,6 +21,12 @@ class MovedBytes(NamedTuple):
     from_disk: int
 
 
+class SparedBytes(NamedTuple):
+    clean: int
+    zero: int
+    compressed: int
+
+
 @dataclasses.dataclass(frozen=True)
 class Stats:
     backend: str
@@ -42,6 +48,7 @@ class Stats:
     stalls: int
     stall_ns: int
     map_calls: int
+    spared_bytes: SparedBytes
 
 
 def read_stats(raw: _abi.Stats) -> Stats:
