@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Every kernel, as one module for the GPU and one object for the simulator. */
+/* The KV caches' kernels, as one module for the GPU and one object for the simulator. */
 #include "kernels/append.cu"
 #include "kernels/attend.cu"
 #include "kernels/compact.cu"

@@ -1,18 +1,25 @@
 // SPDX-License-Identifier: MIT
-/* The kernels' fatbin, whose path the build gives as FATBIN, or a placeholder with no nvcc. */
+/* The kernels' fatbins, from the directory that the build gives as FATBINS, or placeholders . */
 #include "kernels/image.h"
 
-#ifdef FATBIN
-#define CONTENTS ".incbin \"" FATBIN "\"\n"
+#ifdef FATBINS
+#define CONTENTS(file) ".incbin \"" FATBINS file "\"\n"
 const bool vm_kernel_image_is_real = true;
 #else
-#define CONTENTS ".asciz \"vmem was built without nvcc\"\n"
+#define CONTENTS(file) ".asciz \"vmem was built without nvcc\"\n"
 const bool vm_kernel_image_is_real = false;
 #endif
 
 /* cuobjdump looks in a section of this name. */
-__asm__(".pushsection .nv_fatbin, \"a\"\n"
-	".balign 64\n"
-	".globl vm_kernel_image\n"
-	".hidden vm_kernel_image\n"
-	"vm_kernel_image:\n" CONTENTS ".popsection\n");
+/* clang-format off */
+#define EMBED(symbol, file) \
+	__asm__(".pushsection .nv_fatbin, \"a\"\n" \
+		".balign 64\n" \
+		".globl " #symbol "\n" \
+		".hidden " #symbol "\n" \
+		#symbol ":\n" CONTENTS(file) \
+		".popsection\n")
+/* clang-format on */
+
+EMBED(vm_kernel_image, "vmem.fatbin");
+EMBED(vm_codec_image, "codec.fatbin");

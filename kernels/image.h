@@ -5,8 +5,9 @@
 
 #include <stdbool.h>
 
-extern const unsigned char vm_kernel_image[];
-/* False in a build with no nvcc, whose image only the simulator accepts. */
+extern const unsigned char vm_kernel_image[]; /* the KV caches' */
+extern const unsigned char vm_codec_image[];  /* the pager's */
+/* False in a build with no nvcc, whose images only the simulator accepts. */
 extern const bool vm_kernel_image_is_real;
 
 #endif

@@ -13,13 +13,17 @@
  *   copy_commit(), copy_wait<N>()		ends a group; waits for all but the last N groups
  *   sync_block()
  *   pack<T>(low, high), unpack<T>(word, half)	two fp16 or bf16 in a word
- *   fma_pairs(a, b, c)				a b + c in both halves, where that is exact as a
- *bf16 and_or(a, b, c)				(a & b) | c, in one instruction halves(low, high,
- *half)			the same half of two words, as one exp2_fast(x), bits_of(x), float_of(bits)
+ *   fma_pairs(a, b, c)				a b + c in both halves, where a bf16 holds that
+ *   and_or(a, b, c)				(a & b) | c, in one instruction
+ *   halves(low, high, half)			the same half of two words, as one
+ *   exp2_fast(x), bits_of(x), float_of(bits)
+ *   UNROLL, NO_UNROLL, FLATTEN			before a loop; the last unrolls it on the CPU too
  *
  * These take all 32 lanes. Lane 4g + t holds the elements that the PTX ISA gives it:
  *
+ *   stretch<BYTES> s(address), s.load(offset)	chunks of a range that the warp reads whole
  *   shuffle(value, lane), any_lane(condition), lanes_where(condition)
+ *   running_sum(value)	of this lane and those before it, in 64 bits
  *   transpose(word)	movmatrix.m8n8: row g, columns 2t and 2t + 1, before and after
  *   mma<T>(c, a, b)	mma.m16n8k16: C (16 x 8) += A (16 x 16) B (16 x 8)
  *			a.at[i]: row g + 8 (i % 2), columns 2t + 8 (i / 2) and the next

@@ -9,6 +9,7 @@
 
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
+#define FLATTEN UNROLL
 #define NO_UNROLL _Pragma("unroll 1")
 #define KERNEL(name, max_threads, type)                              \
 	extern "C" __global__ void __launch_bounds__(max_threads, 1) \
@@ -49,6 +50,20 @@ DEVICE void store(uint64_t address, T value)
 {
 	*static_cast<T *>(__cvta_global_to_generic(address)) = value;
 }
+
+template <uint32_t BYTES>
+struct stretch {
+	uint64_t start;
+
+	DEVICE explicit stretch(uint64_t address) : start(address)
+	{
+	}
+
+	DEVICE chunk load(uint32_t offset) const
+	{
+		return ::load<chunk>(start + offset);
+	}
+};
 
 DEVICE void atomic_xor(uint64_t address, uint32_t word)
 {
@@ -179,6 +194,18 @@ DEVICE bool any_lane(bool condition)
 DEVICE uint32_t lanes_where(bool condition)
 {
 	return __ballot_sync(ALL_LANES, condition);
+}
+
+DEVICE uint64_t running_sum(uint64_t value)
+{
+	UNROLL
+	for (uint32_t step = 1; step < WARP_LANES; step *= 2) {
+		const uint64_t before = __shfl_up_sync(ALL_LANES, value, step);
+
+		if (threadIdx.x % WARP_LANES >= step)
+			value += before;
+	}
+	return value;
 }
 
 DEVICE uint32_t transpose(uint32_t word)

@@ -34,24 +34,6 @@ static int find_all(struct vm_kernels *kernels, CUdevice device)
 	return err ? err : vm_find_attention(kernels);
 }
 
-static int load_module(const struct vm_cuda *cu, CUmodule *module)
-{
-	int err;
-
-	if (!vm_kernel_image_is_real && !cu->simulated)
-		return vm_fail(ENOTSUP,
-			       "this libvmem was built without nvcc, so it has no GPU kernels: "
-			       "install the CUDA toolkit and build it again");
-	err = VM_CU(cu, ModuleLoadData, module, vm_kernel_image);
-	if (err == -EIO)
-		return vm_fail(
-			EIO,
-			"cannot load the kernels (%s): they need a GPU of compute capability "
-			"7.5 or later, and a driver as new as the nvcc that built them",
-			vm_error_text());
-	return err;
-}
-
 int vm_kernels_load(const struct vm_gpu *gpu, struct vm_kernels **kernels)
 {
 	struct vm_kernels *fresh = calloc(1, sizeof(*fresh));
@@ -60,7 +42,7 @@ int vm_kernels_load(const struct vm_gpu *gpu, struct vm_kernels **kernels)
 	if (!fresh)
 		return vm_fail(ENOMEM, "out of memory while loading the kernels");
 	fresh->cu = gpu->cu;
-	err = load_module(gpu->cu, &fresh->module);
+	err = vm_module_load(gpu->cu, vm_kernel_image, &fresh->module);
 	if (err) {
 		free(fresh);
 		return err;
@@ -80,13 +62,6 @@ void vm_kernels_unload(struct vm_kernels *kernels)
 		return;
 	kernels->cu->ModuleUnload(kernels->module);
 	free(kernels);
-}
-
-int vm_launch(const struct vm_kernels *kernels, CUfunction function, const struct vm_shape *shape,
-	      void *params, CUstream stream)
-{
-	return VM_CU(kernels->cu, LaunchKernel, function, shape->grid[0], shape->grid[1], 1,
-		     shape->threads, 1, 1, shape->shared_bytes, stream, &params, NULL);
 }
 
 struct layer_params vm_layer_params(const struct vm_layer *layer)
@@ -138,8 +113,8 @@ int vm_launch_append(const struct vm_kernels *kernels, const struct vm_layer *la
 		}
 		shape.grid[0] = vm_min(vm_div_up(vm_max(tokens, 1), APPEND_THREADS / WARP_LANES),
 				       kernels->multiprocessors * VM_BUSY_WARPS);
-		err = vm_launch(kernels, layer->format ? kernels->encode : kernels->append, &shape,
-				&all, stream);
+		err = vm_launch(kernels->cu, layer->format ? kernels->encode : kernels->append,
+				&shape, &all, stream);
 		if (k) {
 			params->k += tokens * params->source_stride;
 			params->v += tokens * params->source_stride;
@@ -172,7 +147,7 @@ int vm_launch_move(const struct vm_kernels *kernels, const struct vm_layer *laye
 					0 };
 
 	memcpy(params.from, move->from, move->count * sizeof(*move->from));
-	return vm_launch(kernels, kernels->compact, &shape, &params, stream);
+	return vm_launch(kernels->cu, kernels->compact, &shape, &params, stream);
 }
 
 int vm_launch_read(const struct vm_kernels *kernels, CUdeviceptr data, uint64_t bytes,
@@ -183,5 +158,5 @@ int vm_launch_read(const struct vm_kernels *kernels, CUdeviceptr data, uint64_t 
 					READ_THREADS,
 					0 };
 
-	return vm_launch(kernels, kernels->read, &shape, &params, stream);
+	return vm_launch(kernels->cu, kernels->read, &shape, &params, stream);
 }

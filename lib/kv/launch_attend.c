@@ -153,7 +153,7 @@ static int launch_merge(const struct attend_plan *plan, uint32_t workers)
 					threads,
 					threads * MERGE_THREAD_BYTES };
 
-	return vm_launch(plan->kernels, plan->merge, &shape, &params, plan->stream);
+	return vm_launch(plan->kernels->cu, plan->merge, &shape, &params, plan->stream);
 }
 
 /* Slot @slot of @slots that lie at @address. */
@@ -187,7 +187,7 @@ static int launch_rows(struct attend_plan *plan)
 	batch->out = attend->out + skip * plan->head_dim;
 	memcpy(batch->sequences, attend->sequences + plan->first_row,
 	       batch->count * sizeof(uint32_t));
-	err = vm_launch(plan->kernels, plan->function, &shape, &plan->params, plan->stream);
+	err = vm_launch(plan->kernels->cu, plan->function, &shape, &plan->params, plan->stream);
 	return err || !workers ? err : launch_merge(plan, workers);
 }
 

@@ -3,6 +3,7 @@
 #ifndef VM_KV_MODULE_H
 #define VM_KV_MODULE_H
 
+#include "driver/launch.h"
 #include "kv/launch.h"
 
 /* With two tiles each under way, this many teams keep a multiprocessor's share of HBM busy. */
@@ -29,15 +30,7 @@ struct vm_kernels {
 	int read_blocks;  /* that a multiprocessor runs at once */
 };
 
-struct vm_shape {
-	uint32_t grid[2];
-	uint32_t threads;
-	uint32_t shared_bytes;
-};
-
 int vm_find_attention(struct vm_kernels *kernels);
-int vm_launch(const struct vm_kernels *kernels, CUfunction function, const struct vm_shape *shape,
-	      void *params, CUstream stream);
 struct layer_params vm_layer_params(const struct vm_layer *layer);
 
 #endif

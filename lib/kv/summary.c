@@ -180,7 +180,7 @@ static int summarise(struct vm_kv_call *call, uint32_t sequence, uint32_t first,
 	if (err)
 		return err;
 	params.first = first;
-	return vm_kv_release(lease, vm_launch(kv->kernels, kv->sparse->summarise, &shape, &params,
+	return vm_kv_release(lease, vm_launch(kv->gpu->cu, kv->sparse->summarise, &shape, &params,
 					      call->stream));
 }
 
@@ -238,7 +238,7 @@ int vm_kv_score(struct vm_kv_call *call, const struct vm_kv_item *item,
 	params.q = attend->q;
 	params.group = attend->q_heads / kv->config.kv_heads;
 	params.scale = attend->scale;
-	err = vm_launch(kv->kernels, kv->sparse->score, &shape, &params, call->stream);
+	err = vm_launch(kv->gpu->cu, kv->sparse->score, &shape, &params, call->stream);
 	if (!err)
 		err = VM_CU(kv->gpu->cu, MemcpyDtoHAsync, scores, params.scores, spans[0].size,
 			    call->stream);

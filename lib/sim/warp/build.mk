@@ -17,7 +17,7 @@ $(BUILD)/obj/%.cpp.o: %.cpp
 	$(COMPILE_WARP)
 
 # The emulation's tests link it directly, with kernels of their own.
-WARP_TESTED := $(filter-out %/kernels.cpp.o %/fiber.cpp.o,$(WARP_OBJECTS)) \
+WARP_TESTED := $(filter-out %/kernels.cpp.o %/codec.cpp.o %/fiber.cpp.o,$(WARP_OBJECTS)) \
 	$(call objects,tests/unit/test_warp_kernels.cpp)
 $(BUILD)/tests/unit/test_warp: $(WARP_TESTED) $(call objects,lib/sim/warp/fiber.cpp)
 $(BUILD)/tests/unit/test_warp_portable: $(WARP_TESTED) $(BUILD)/obj/lib/sim/warp/portable.o

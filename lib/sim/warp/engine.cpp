@@ -136,6 +136,14 @@ void keep_offers(warp *self)
 	memcpy(self->results, self->offered, sizeof(self->results));
 }
 
+void add_terms(warp *self)
+{
+	uint64_t sum = 0;
+
+	for (int i = 0; i < WARP_LANES; i++)
+		self->sums[i] = sum += self->terms[i];
+}
+
 void find_window(engine *self, window *slot, uint64_t address, size_t size)
 {
 	sim_launch *launch = self->launch;

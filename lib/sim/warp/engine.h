@@ -48,6 +48,8 @@ struct warp {
 	/* The last lane to arrive makes the results, which last until all have arrived again. */
 	uint32_t offered[WARP_LANES];
 	uint32_t results[WARP_LANES];
+	uint64_t terms[WARP_LANES];
+	uint64_t sums[WARP_LANES];
 	alignas(64) mma_operands mma;
 };
 
@@ -105,6 +107,7 @@ void meet_block(lane *self, site where);
 void find_window(engine *self, window *slot, uint64_t address, size_t size);
 
 void keep_offers(warp *self);
+void add_terms(warp *self);
 template <typename T>
 void resolve_mma(warp *self);
 

@@ -1,3 +1,3 @@
 // SPDX-License-Identifier: MIT
-/* The kernels' own source, compiled for the CPU. Each registers itself. */
+/* The source of the KV caches' kernels, compiled for the CPU. Each registers itself. */
 #include "kernels/all.cu" // NOLINT(bugprone-suspicious-include)

@@ -10,6 +10,7 @@
 #include "sim/warp/halves.h"
 
 #define UNROLL
+#define FLATTEN _Pragma("GCC unroll 16")
 #define NO_UNROLL
 #define KERNEL(name, max_threads, type)                                                      \
 	static void name(const type &p);                                                     \
@@ -147,6 +148,39 @@ DEVICE void store(uint64_t address, T value)
 	memcpy(sim::writable(address, sizeof(T)), &value, sizeof(T));
 }
 
+/* Where it lies in one window it is checked, counted and shown to TSan once, not at each load. */
+template <uint32_t BYTES>
+struct stretch {
+	uint64_t start;
+	const char *shadow = nullptr;
+
+	DEVICE explicit stretch(uint64_t address) : start(address)
+	{
+		sim::engine *e = sim::current->engine;
+		const sim_window &range = sim::window_of(e, address, CHUNK_BYTES);
+
+		if (range.end - address < BYTES)
+			return;
+		shadow = range.shadow + (address - range.start);
+		if (thread_index() % WARP_LANES == 0) {
+			e->read[range.on_host] += BYTES;
+			TELL_TSAN(read, shadow, BYTES);
+		}
+	}
+
+	DEVICE chunk load(uint32_t offset) const
+	{
+		chunk value;
+
+		if (offset % CHUNK_BYTES || offset >= BYTES)
+			sim::fault(CUDA_ERROR_ILLEGAL_ADDRESS, "no chunk at offset %u", offset);
+		memcpy(&value,
+		       shadow ? shadow + offset : sim::readable(start + offset, CHUNK_BYTES),
+		       sizeof(value));
+		return value;
+	}
+};
+
 DEVICE void atomic_xor(uint64_t address, uint32_t word)
 {
 	__atomic_fetch_xor(reinterpret_cast<uint32_t *>(sim::writable(address, sizeof(word))), word,
@@ -249,6 +283,15 @@ DEVICE uint32_t lanes_where(bool condition, SIM_HERE)
 DEVICE bool any_lane(bool condition, SIM_HERE)
 {
 	return lanes_where(condition, where);
+}
+
+DEVICE uint64_t running_sum(uint64_t value, SIM_HERE)
+{
+	sim::lane *self = sim::current;
+
+	self->warp->terms[self->index % WARP_LANES] = value;
+	sim::meet_warp(self, sim::add_terms, where);
+	return self->warp->sums[self->index % WARP_LANES];
 }
 
 /* Element (g, 2t + i) of the result is element (2t + i, g) of the source. */

@@ -1,0 +1,3 @@
+// SPDX-License-Identifier: MIT
+/* The pager's kernels. Every pager loads them, so they are a small module of their own. */
+#include "kernels/codec/survey.cu"

@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What the GPU can find out about a page, and the page's coded form.
+ *
+ * Sizes are multiples of VMEM_PAGE_SIZE, up to VM_CODEC_MAX_BYTES, and addresses of 16. The GPU's
+ * context must be current, and the caller serialises its calls. No call but the opening and the
+ * closing waits for the GPU, and none takes device memory.
+ */
+#ifndef VM_CODEC_CODEC_H
+#define VM_CODEC_CODEC_H
+
+#include "driver/driver.h"
+#include "kernels/codec/format.h"
+
+#define VM_CODEC_MAX_BYTES (32 << 20)
+#define VM_SURVEYS 64 /* that can be under way at once */
+
+struct vm_codec;
+
+/* Keyed anew by each vm_codec_open(), so it means nothing elsewhere. */
+struct vm_fingerprint {
+	uint64_t words[2];
+};
+
+/* How to code the bytes that a survey saw. */
+struct vm_plan {
+	uint32_t coded_bytes; /* exact; 0 if they were not measured, or coding does not pay */
+	uint32_t ends[CODED_STRIPS]; /* of the strips; known even where coding does not pay */
+};
+
+struct vm_findings {
+	struct vm_fingerprint fingerprint;
+	bool zeros;
+	struct vm_plan plan;
+};
+
+/* -ENOTSUP if this build has no kernels for the GPU. */
+int vm_codec_open(const struct vm_gpu *gpu, struct vm_codec **codec);
+void vm_codec_close(struct vm_codec *codec);
+
+/* Queues a survey of device memory. Its @desk, below VM_SURVEYS, is taken until it has ended. */
+int vm_survey_start(struct vm_codec *codec, unsigned int desk, CUdeviceptr page, uint32_t size,
+		    bool measure, CUstream stream);
+
+/* Once the survey has ended. It makes no driver call. */
+void vm_survey_read(const struct vm_codec *codec, unsigned int desk, struct vm_findings *findings);
+
+/*
+ * @coded is pinned RAM, which the kernels write and read over the link, each byte once. The encoder
+ * writes plan->coded_bytes, and never more, even if the page has changed since its survey.
+ */
+int vm_encode(struct vm_codec *codec, CUdeviceptr coded, CUdeviceptr page, uint32_t size,
+	      const struct vm_plan *plan, CUstream stream);
+int vm_decode(struct vm_codec *codec, CUdeviceptr page, uint32_t size, CUdeviceptr coded,
+	      uint32_t coded_bytes, CUstream stream);
+
+/* Whether a decoding that has ended met a damaged page. It stays so, and costs a load. */
+bool vm_codec_damaged(const struct vm_codec *codec);
+
+/* Decodes on the CPU, from any thread. -EIO if the page is damaged. */
+int vm_decode_on_cpu(void *page, uint32_t size, const void *coded, uint32_t coded_bytes);
+
+#endif
