@@ -29,7 +29,7 @@ test_growth_refuses_a_cache_that_would_be_paged() {
 test_resuming_is_timed_beside_the_slowest_hop() {
 	expect 0 "$VMEM" bench resume --json --layers 2 --tokens 1024 --rounds 1
 	holds '[.rows[].name] == ["from RAM", "from disk"]' \
-		'all(.rows[]; .value > 0 and .baseline_value > 0)'
+		'all(.rows[]; .value > 0 and .limit_value > 0)'
 }
 
 run_tests

@@ -11,7 +11,7 @@ from verdict import FAIL, NOT_RUN, PASS, Verdict, verdicts_in
 
 
 def judged(name: str, ratios: dict[str, float | None], backend: str = "cuda") -> list[str]:
-    rest = {"value": 1.0, "unit": "GB/s", "baseline": "a copy"}
+    rest = {"value": 1.0, "unit": "GB/s", "baseline": None, "limit": "a copy"}
     rows = [{"name": row, "ratio": ratio, **rest} for row, ratio in ratios.items()]
     return [each.word for each in judge_report(name, {"backend": backend, "rows": rows})]
 

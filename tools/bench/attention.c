@@ -159,8 +159,8 @@ static int compare(struct bench_run *run, struct rig *rig, timed_work *work, con
 		     &(struct bench_row){ .name = name,
 					  .value = bench_quantile(ours, rounds, 0.5),
 					  .unit = "GB/s",
-					  .baseline = "a kernel that only reads",
-					  .baseline_value = bench_quantile(theirs, rounds, 0.5) });
+					  .limit = "a kernel that only reads",
+					  .limit_value = bench_quantile(theirs, rounds, 0.5) });
 	return 0;
 }
 
@@ -380,7 +380,7 @@ static int measure(struct bench_run *run)
 	put_away(&rig);
 	bench_note(run,
 		   "bf16; %" PRIu64 " query heads and %" PRIu64 " KV heads of %" PRIu64
-		   ". The baseline reads %s.",
+		   ". The kernel that only reads takes %s.",
 		   q_heads, kv_heads, head_dim, VM_SIZE(rig.noise_bytes));
 	if (!small && !batch)
 		bench_note(run, "Target: a ratio of 0.85, in the exact format.");

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* vmem bench: runs one of the registered benchmarks, and prints its rows. */
-#include "bench/bench.h"
+/* vmem bench: finds a registered benchmark, runs it, and collects its rows. */
+#include "bench/suite.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -8,7 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static struct bench *benches; /* by name */
+#include "base/settings.h"
+
+bool bench_managed;
+struct bench *benches;
 
 void bench_register(struct bench *bench)
 {
@@ -50,82 +53,40 @@ static json_t *figure(double value)
 void bench_report(struct bench_run *run, const struct bench_row *row)
 {
 	double baseline = row->baseline ? row->baseline_value : NAN;
+	double limit = row->limit ? row->limit_value : NAN;
 
 	append(run, "rows",
-	       json_pack("{ss so ss ss? so so}", "name", row->name, "value", figure(row->value),
-			 "unit", row->unit, "baseline", row->baseline, "baseline_value",
-			 figure(baseline), "ratio", figure(row->value / baseline)));
+	       json_pack("{ss so ss ss? so ss? so so}", "name", row->name, "value",
+			 figure(row->value), "unit", row->unit, "baseline", row->baseline,
+			 "baseline_value", figure(baseline), "limit", row->limit, "limit_value",
+			 figure(limit), "ratio",
+			 figure(row->value / (row->limit ? limit : baseline))));
+}
+
+json_t *bench_text(const char *text)
+{
+	json_t *as_it_is = json_string(text);
+	bool utf8 = as_it_is != NULL;
+	char clean[VM_ERROR_MAX];
+
+	json_decref(as_it_is);
+	snprintf(clean, sizeof(clean), "%s", text);
+	for (unsigned char *c = (unsigned char *)clean; *c; c++) {
+		if (*c < ' ' || *c == 0x7f || (*c > 0x7f && !utf8))
+			*c = '?';
+	}
+	return json_string(clean);
 }
 
 void bench_note(struct bench_run *run, const char *format, ...)
 {
 	char text[VM_ERROR_MAX];
 	va_list args;
-	bool utf8;
-	json_t *note;
 
 	va_start(args, format);
 	vsnprintf(text, sizeof(text), format, args);
 	va_end(args);
-	/* A note may hold a user's path, which can be any bytes. */
-	note = json_string(text);
-	utf8 = note != NULL;
-	json_decref(note);
-	for (unsigned char *c = (unsigned char *)text; *c; c++) {
-		if (*c < ' ' || *c == 0x7f || (*c > 0x7f && !utf8))
-			*c = '?';
-	}
-	append(run, "notes", json_string(text));
-}
-
-static const char *text_of(const json_t *object, const char *key)
-{
-	const char *text = json_string_value(json_object_get(object, key));
-
-	return text ? text : "-";
-}
-
-static void print_figure(const json_t *row, const char *key, int width)
-{
-	const json_t *value = json_object_get(row, key);
-	double number = json_number_value(value);
-	int decimals = (fabs(number) < 1000) + (fabs(number) < 100) + (fabs(number) < 10);
-
-	if (json_is_null(value))
-		printf("  %*s", width, "-");
-	else
-		printf("  %*.*f", width, decimals, number);
-}
-
-static int column_width(const json_t *rows, const char *key)
-{
-	size_t width = strlen(key);
-
-	for (size_t i = 0; i < json_array_size(rows); i++)
-		width = vm_max(width, strlen(text_of(json_array_get(rows, i), key)));
-	return (int)width;
-}
-
-static void print_table(const json_t *report)
-{
-	const json_t *rows = json_object_get(report, "rows");
-	const json_t *notes = json_object_get(report, "notes");
-	int name = column_width(rows, "name"), unit = column_width(rows, "unit");
-
-	printf("%-*s  %10s  %10s  %-*s  %7s  %s\n", name, text_of(report, "benchmark"), "vmem",
-	       "baseline", unit, "unit", "ratio", "the baseline is");
-	for (size_t i = 0; i < json_array_size(rows); i++) {
-		const json_t *row = json_array_get(rows, i);
-
-		printf("%-*s", name, text_of(row, "name"));
-		print_figure(row, "value", 10);
-		print_figure(row, "baseline_value", 10);
-		printf("  %-*s", unit, text_of(row, "unit"));
-		print_figure(row, "ratio", 7);
-		printf("  %s\n", text_of(row, "baseline"));
-	}
-	for (size_t i = 0; i < json_array_size(notes); i++)
-		printf("%s%s\n", i ? "" : "\n", json_string_value(json_array_get(notes, i)));
+	append(run, "notes", bench_text(text));
 }
 
 static int measure_on_gpu(const struct bench *bench, struct bench_run *run)
@@ -154,7 +115,8 @@ close:
 	return err;
 }
 
-static int run_bench(const struct bench *bench, int argc, char **argv)
+static bool parse(const struct bench *bench, int argc, char **argv, struct arguments *arguments,
+		  int *status)
 {
 	char command[64];
 	const struct usage usage = {
@@ -164,74 +126,89 @@ static int run_bench(const struct bench *bench, int argc, char **argv)
 		.examples = bench->examples,
 		.flags = bench->flags,
 	};
-	struct bench_run run = { 0 };
-	struct arguments arguments;
-	int status, err;
 
 	snprintf(command, sizeof(command), "bench %s", bench->name);
-	if (!flags_parse(&usage, argc, argv, &arguments, &status))
+	return flags_parse(&usage, argc, argv, arguments, status);
+}
+
+json_t *bench_new_report(const struct bench *bench)
+{
+	return json_pack("{ss s[] s[]}", "benchmark", bench->name, "rows", "notes");
+}
+
+static int measure(const struct bench *bench, const char *operand, json_t *report)
+{
+	struct bench_run run = { .operand = operand, .report = report };
+	int err = bench->needs_gpu ? measure_on_gpu(bench, &run) : bench->measure(&run);
+
+	return !err && run.incomplete ? vm_fail(ENOMEM, "out of memory for the report") : err;
+}
+
+int bench_measure_as_usual(const struct bench *bench, json_t *report)
+{
+	char *argv[MOST_USUAL_ARGUMENTS + 1] = { (char *)bench->name };
+	struct arguments arguments;
+	int argc = 1, status;
+
+	for (; argc <= MOST_USUAL_ARGUMENTS && bench->usual[argc - 1]; argc++)
+		argv[argc] = (char *)bench->usual[argc - 1];
+	if (!parse(bench, argc, argv, &arguments, &status))
+		return -EINVAL;
+	return measure(bench, arguments.operand, report);
+}
+
+static int run_bench(const struct bench *bench, int argc, char **argv)
+{
+	struct arguments arguments;
+	json_t *report;
+	int status, err;
+
+	if (!parse(bench, argc, argv, &arguments, &status))
 		return status;
-	run.operand = arguments.operand;
-	run.report = json_pack("{ss s[] s[]}", "benchmark", bench->name, "rows", "notes");
-	err = bench->needs_gpu ? measure_on_gpu(bench, &run) : bench->measure(&run);
-	if (!err && run.incomplete)
-		err = vm_fail(ENOMEM, "out of memory for the report");
+	report = bench_new_report(bench);
+	err = measure(bench, arguments.operand, report);
 	if (!err && arguments.json)
-		err = command_print_json(json_incref(run.report));
+		err = command_print_json(json_incref(report));
 	else if (!err)
-		print_table(run.report);
-	json_decref(run.report);
+		bench_print(&report, 1);
+	json_decref(report);
 	return err ? command_failed() : STATUS_OK;
 }
 
-static void print_help(FILE *out)
-{
-	fputs("Usage: vmem bench NAME [flags]\n"
-	      "\n"
-	      "Measures one part of vmem, and its baseline in the same run.\n"
-	      "\n"
-	      "Benchmarks:\n",
-	      out);
-	for (const struct bench *bench = benches; bench; bench = bench->next)
-		fprintf(out, "  %-10s %s\n", bench->name, bench->summary);
-	fputs("\n"
-	      "Examples:\n"
-	      "  vmem bench attention\n"
-	      "  vmem bench disk --spill-dir /mnt/ssd --json\n"
-	      "  vmem bench paging --help\n",
-	      out);
-}
-
-static const struct bench *find_bench(const char *name)
+const struct bench *bench_find(const char *name, size_t length)
 {
 	const struct bench *bench = benches;
 
-	while (bench && strcmp(bench->name, name) != 0)
+	while (bench && (strlen(bench->name) != length || memcmp(bench->name, name, length) != 0))
 		bench = bench->next;
 	return bench;
 }
 
+/* Whether the word after @word is its value, though it may look like a benchmark's name. */
+static bool takes_value(const char *word)
+{
+	if (strncmp(word, "--", 2) != 0)
+		return false;
+	for (int id = 0; id < VM_SET_COUNT; id++)
+		if (strcmp(word + 2, vm_settings[id].flag) == 0)
+			return vm_settings[id].kind != VM_KIND_SWITCH;
+	return strcmp(word, "--only") == 0;
+}
+
 int bench_main(int argc, char **argv)
 {
-	if (argc < 2) {
-		print_help(stderr);
-		return STATUS_USAGE;
-	}
-	if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
-		print_help(stdout);
-		return STATUS_OK;
-	}
 	/* Flags may come before the name too. */
-	for (int i = 1; i < argc; i++) {
-		const struct bench *bench = find_bench(argv[i]);
+	for (int i = 1; i < argc; i += 1 + takes_value(argv[i])) {
+		const struct bench *bench = bench_find(argv[i], strlen(argv[i]));
 
 		if (bench) {
 			memmove(&argv[2], &argv[1], (i - 1) * sizeof(*argv));
 			return run_bench(bench, argc - 1, argv + 1);
 		}
-		if (argv[1][0] != '-')
-			break;
+		if (argv[1][0] != '-') {
+			vm_error_set("\"%.64s\" is not a benchmark", argv[1]);
+			return command_misused("bench");
+		}
 	}
-	vm_error_set("\"%.64s\" is not a benchmark", argv[1]);
-	return command_misused("bench");
+	return suite_main(argc, argv);
 }

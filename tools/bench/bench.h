@@ -26,6 +26,8 @@
 #include "cli/flags.h"
 #include "driver/driver.h"
 
+#define MOST_USUAL_ARGUMENTS 8
+
 struct bench_run {
 	/* With needs_gpu: GPU 0, current on this thread. Keep sizes small if gpu.cu->simulated. */
 	struct vm_gpu gpu;
@@ -41,23 +43,35 @@ struct bench {
 	const char *examples;     /* whole lines, or null */
 	const char *operand;      /* as in struct usage */
 	const struct flag *flags; /* or null; --json and the settings are always there */
+	const char *usual[MOST_USUAL_ARGUMENTS]; /* its arguments when all benchmarks run */
 	bool needs_gpu;
 	/*
 	 * Called with the flags stored and the VMEM_* variables set. Returns 0, or a negative errno
 	 * with its sentence in vm_error_text(): wrap calls of the public API in from_library().
+	 * -ENOTSUP says that it cannot run on this machine.
 	 */
 	int (*measure)(struct bench_run *run);
 	struct bench *next;
 };
 
-/* Its ratio is value / baseline_value. */
+/* Its ratio is the value over the limit's, or else over the baseline's. */
 struct bench_row {
 	const char *name;
 	double value;
 	const char *unit;
-	const char *baseline; /* its name; null for a figure that has none */
+	const char *baseline; /* the name of another way to do the same; or null */
 	double baseline_value;
+	const char *limit; /* the name of what the hardware allows, timed in this run; or null */
+	double limit_value;
 };
+
+/* Whether --managed was given. */
+extern bool bench_managed;
+
+#define FLAG_MANAGED                                                                       \
+	FLAG_SWITCH("managed", &bench_managed,                                             \
+		    "take managed memory for a baseline. WARNING: oversubscribing it can " \
+		    "hang a shared GPU")
 
 /* Adds a row, copying its strings. The rows are printed when the benchmark returns. */
 void bench_report(struct bench_run *run, const struct bench_row *row);

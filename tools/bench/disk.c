@@ -121,6 +121,9 @@ static int compare(struct bench_run *run, struct rig *rig)
 			.baseline_value = bench_quantile(theirs[write], rounds, 0.5),
 		};
 
+		/* Nothing gets more out of the disk than the baseline does. */
+		row.limit = row.baseline;
+		row.limit_value = row.baseline_value;
 		bench_report(run, &row);
 	}
 	bench_report(run,

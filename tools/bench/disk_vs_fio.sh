@@ -11,7 +11,7 @@ for engine in auto threads; do
 	table=$("$vmem" bench disk --baseline fio --rounds 7 --io-engine "$engine" "$@")
 	printf '%s\n' "$table" | awk '
 		{ print }
-		($1 == "write" || $1 == "read") && $5 + 0 >= 0.85 { good++ }
+		($1 == "write" || $1 == "read") && $6 + 0 >= 0.85 { good++ }
 		END {
 			print (good == 2 ? "PASS" : "FAIL") ": the target is 85% of fio both ways\n"
 			exit good != 2

@@ -303,10 +303,16 @@ static int compare(struct bench_run *run, struct rig *rig)
 		err = measure_plain(rig, &plain);
 	if (err)
 		return err;
-	bench_report(run,
-		     &(struct bench_row){ "p50 step", paged.p50_ms, "ms", baseline, plain.p50_ms });
-	bench_report(run,
-		     &(struct bench_row){ "p99 step", paged.p99_ms, "ms", baseline, plain.p99_ms });
+	bench_report(run, &(struct bench_row){ .name = "p50 step",
+					       .value = paged.p50_ms,
+					       .unit = "ms",
+					       .baseline = baseline,
+					       .baseline_value = plain.p50_ms });
+	bench_report(run, &(struct bench_row){ .name = "p99 step",
+					       .value = paged.p99_ms,
+					       .unit = "ms",
+					       .baseline = baseline,
+					       .baseline_value = plain.p99_ms });
 	bench_note(run,
 		   "%" PRIu64 " steps of %" PRIu64 " sequences, from %u to %u tokens at the start; "
 		   "%" PRIu64 " layers in groups of %u, with Llama-3-8B's heads.",

@@ -103,7 +103,11 @@ static void report(struct bench_run *run, bool evicting, uint64_t among, double 
 	snprintf(name, sizeof(name), "%s, among %" PRIu64 " of %" PRIu64 " pages",
 		 evicting ? "evicting" : "resident", among, many_pages);
 	snprintf(baseline, sizeof(baseline), "a pager of %d pages", FEW_PAGES);
-	bench_report(run, &(struct bench_row){ name, many_us, "us", baseline, few_us });
+	bench_report(run, &(struct bench_row){ .name = name,
+					       .value = many_us,
+					       .unit = "us",
+					       .baseline = baseline,
+					       .baseline_value = few_us });
 }
 
 static int compare(struct bench_run *run, struct rig *rig, bool evicting)

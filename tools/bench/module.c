@@ -62,8 +62,11 @@ static int measure_charges(struct bench_run *run)
 	vm_node_close(&node);
 	if (!err)
 		bench_report(run, &(struct bench_row){
-					  "charge", bench_quantile(charges, BATCHES, 0.5), "ns",
-					  "getppid()", bench_quantile(calls, BATCHES, 0.5) });
+					  .name = "charge",
+					  .value = bench_quantile(charges, BATCHES, 0.5),
+					  .unit = "ns",
+					  .baseline = "getppid()",
+					  .baseline_value = bench_quantile(calls, BATCHES, 0.5) });
 	return err;
 }
 
@@ -153,13 +156,16 @@ static int measure_sweeps(struct bench_run *run)
 	vmem_close(vm);
 	for (int base = SMALL_PAGES; base <= HUGE_PAGES && !err; base++)
 		for (int kind = LOADS; kind <= STORES; kind++)
-			bench_report(run,
-				     &(struct bench_row){
-					     kind == LOADS ? "sweep of loads" : "sweep of stores",
-					     bench_quantile(ms[kind], rounds, 0.5), "ms",
-					     base == SMALL_PAGES ? "first touch, 4 KiB pages" :
-								   "first touch, MADV_HUGEPAGE",
-					     bench_quantile(ms[base], rounds, 0.5) });
+			bench_report(run, &(struct bench_row){
+						  .name = kind == LOADS ? "sweep of loads" :
+									  "sweep of stores",
+						  .value = bench_quantile(ms[kind], rounds, 0.5),
+						  .unit = "ms",
+						  .baseline = base == SMALL_PAGES ?
+								      "first touch, 4 KiB pages" :
+								      "first touch, MADV_HUGEPAGE",
+						  .baseline_value =
+							  bench_quantile(ms[base], rounds, 0.5) });
 	return err;
 }
 

@@ -144,9 +144,12 @@ static void report_bytes(struct bench_run *run, const struct study *study)
 
 		set(run, fetched, contenders[who].key, whole(bytes));
 		if (contenders[who].name)
-			bench_report(run, &(struct bench_row){ "fetched", ours, "GiB",
-							       contenders[who].name,
-							       (double)bytes / GIB });
+			bench_report(run,
+				     &(struct bench_row){ .name = "fetched",
+							  .value = ours,
+							  .unit = "GiB",
+							  .baseline = contenders[who].name,
+							  .baseline_value = (double)bytes / GIB });
 	}
 	set(run, run->report, "fetched_bytes", fetched);
 	set(run, run->report, "wasted_bytes", whole(study->outcomes[BY_VMEM].wasted_bytes));
@@ -165,25 +168,50 @@ static void report_bytes(struct bench_run *run, const struct study *study)
 		   VM_SIZE(study->outcomes[BY_VMEM].wasted_bytes));
 }
 
+/* For a steady step. */
+static double link_us(const struct study *study, int who)
+{
+	return (double)study->outcomes[who].steady_bytes / LINK_BYTES_PER_US /
+	       (double)study->steady_steps;
+}
+
 static void report_steps(struct bench_run *run, const struct study *study)
 {
-	const struct outcome *outcomes = study->outcomes;
-	double count = (double)study->steady_steps;
-	double link_us = (double)outcomes[BY_OPTIMUM_LESS_ROOM].steady_bytes / LINK_BYTES_PER_US;
-	double floor_us = fmax(study->compute_us, link_us) / count;
-	double ours = outcomes[BY_VMEM].steady_us / count;
-	double demand = outcomes[BY_DEMAND].steady_us / count;
+	double count = (double)study->steady_steps, compute = study->compute_us / count;
+	double link = link_us(study, BY_OPTIMUM_LESS_ROOM);
+	double ours = study->outcomes[BY_VMEM].steady_us / count;
+	double demand = study->outcomes[BY_DEMAND].steady_us / count;
+	/* A baseline fetches on demand, so its copies and its launches take turns. */
+	const struct {
+		const char *key;
+		double us;
+	} times[] = {
+		{ contenders[BY_VMEM].key, ours },
+		{ contenders[BY_DEMAND].key, demand },
+		{ contenders[BY_OPTIMUM].key, compute + link_us(study, BY_OPTIMUM) },
+		{ contenders[BY_OPTIMUM_LESS_ROOM].key, compute + link },
+		{ contenders[BY_LRU].key, compute + link_us(study, BY_LRU) },
+		{ "floor", fmax(compute, link) },
+		{ "floor_with_no_room", fmax(compute, link_us(study, BY_OPTIMUM)) },
+		{ "compute", compute },
+		{ "link", link },
+	};
+	json_t *all = json_object();
 
-	bench_report(run, &(struct bench_row){ "steady step", ours / 1e3, "ms", "the floor",
-					       floor_us / 1e3 });
-	bench_report(run, &(struct bench_row){ "the same without prefetch", demand / 1e3, "ms",
-					       "the floor", floor_us / 1e3 });
-	set(run, run->report, "step_microseconds",
-	    json_pack("{sf sf sf sf sf}", contenders[BY_VMEM].key, ours, contenders[BY_DEMAND].key,
-		      demand, "floor", floor_us, "compute", study->compute_us / count, "link",
-		      link_us / count));
-	bench_note(run, "Steps are timed in a model of a 50 GB/s link, over the last %zu.",
-		   study->steady_steps);
+	for (size_t i = 0; i < ARRAY_SIZE(times); i++)
+		set(run, all, times[i].key, json_real(times[i].us));
+	set(run, run->report, "step_microseconds", all);
+	bench_report(run, &(struct bench_row){ .name = "steady step, in a model",
+					       .value = ours / 1e3,
+					       .unit = "ms",
+					       .baseline = "no prefetch",
+					       .baseline_value = demand / 1e3,
+					       .limit = "the floor, less that room",
+					       .limit_value = fmax(compute, link) / 1e3 });
+	bench_note(
+		run,
+		"Steps are timed in a model of a 50 GB/s link, over the last %zu: no GPU ran them.",
+		study->steady_steps);
 }
 
 static void report(struct bench_run *run, const struct study *study)
@@ -231,4 +259,5 @@ BENCH(policy, .summary = "bytes fetched on a launch trace, beside LRU, LFU and t
 	      ".\nGenerated traces: " LAUNCHES_GENERATED ".",
       .examples = "  vmem bench policy --device-limit 80% --steps 40 decode.trace\n"
 		  "  vmem bench policy --device-limit 25% --generate experts --json\n",
-      .operand = "TRACE", .flags = flags, .measure = measure);
+      .operand = "TRACE", .usual = { "--generate", "--device-limit=66.667%", "cycle" },
+      .flags = flags, .measure = measure);

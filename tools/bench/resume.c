@@ -8,6 +8,8 @@
 #include "bench/hops.h"
 
 #define MAX_ROUNDS 99
+#define KV_HEADS 8
+#define HEAD_DIM 128
 
 static uint64_t rounds = 5, layers, tokens = 32768;
 
@@ -26,18 +28,33 @@ struct rig {
 	uint64_t bytes;
 };
 
+/* With random K and V, since pages of zeros would not cross the link. */
+static int append_noise(struct rig *rig, uint32_t layer)
+{
+	const char *noise = (const char *)rig->hops.noise;
+	uint32_t count = 0;
+	const struct vmem_kv_batch batch = { sizeof(batch), layer, 1, 0, &rig->sequence, &count };
+	int err = 0;
+
+	for (uint64_t left = tokens; left && !err; left -= count) {
+		count = vm_min(left, HOPS_BYTES / 2 / (KV_HEADS * HEAD_DIM * sizeof(uint16_t)));
+		err = from_library(vmem_kv_append(rig->kv, &batch, noise, noise + HOPS_BYTES / 2,
+						  rig->hops.stream));
+	}
+	return err;
+}
+
 static int fill(struct rig *rig)
 {
 	const struct vmem_kv_config config = {
 		.size = sizeof(config),
 		.dtype = VMEM_BF16,
 		.layers = layers,
-		.kv_heads = 8,
-		.head_dim = 128,
+		.kv_heads = KV_HEADS,
+		.head_dim = HEAD_DIM,
 		.max_sequences = 1,
 		.max_tokens = tokens,
 	};
-	struct vmem_kv_batch batch = { sizeof(batch), 0, 1, 0, &rig->sequence, &config.max_tokens };
 	struct vmem_kv_cost cost = { .size = sizeof(cost) };
 	int err = from_library(vmem_kv_create(rig->vm, &config, &rig->kv));
 
@@ -46,8 +63,8 @@ static int fill(struct rig *rig)
 	rig->bytes = cost.stored_bytes;
 	if (!err)
 		err = from_library(vmem_kv_add(rig->kv, rig->hops.stream, &rig->sequence));
-	for (; batch.layer < layers && !err; batch.layer++)
-		err = from_library(vmem_kv_extend(rig->kv, &batch, rig->hops.stream));
+	for (uint32_t layer = 0; layer < layers && !err; layer++)
+		err = append_noise(rig, layer);
 	return err;
 }
 
@@ -81,7 +98,7 @@ static int compare(struct bench_run *run, struct rig *rig, enum vmem_advice wher
 	const bool from_disk = where == VMEM_ADVISE_DISK;
 	struct bench_row row = { .name = from_disk ? "from disk" : "from RAM",
 				 .unit = "GB/s",
-				 .baseline = "a pinned copy" };
+				 .limit = "a pinned copy" };
 
 	for (uint64_t round = 0; round < rounds; round++) {
 		int err = hops_time_link(&rig->hops, rig->bytes, &link[round]);
@@ -94,10 +111,10 @@ static int compare(struct bench_run *run, struct rig *rig, enum vmem_advice wher
 			return err;
 	}
 	row.value = bench_quantile(ours, rounds, 0.5);
-	row.baseline_value = bench_quantile(link, rounds, 0.5);
-	if (from_disk && bench_quantile(disk, rounds, 0.5) < row.baseline_value) {
-		row.baseline = "raw reads";
-		row.baseline_value = bench_quantile(disk, rounds, 0.5);
+	row.limit_value = bench_quantile(link, rounds, 0.5);
+	if (from_disk && bench_quantile(disk, rounds, 0.5) < row.limit_value) {
+		row.limit = "raw reads";
+		row.limit_value = bench_quantile(disk, rounds, 0.5);
 	}
 	bench_report(run, &row);
 	return 0;

@@ -161,7 +161,8 @@ def judge_report(name: str, report: dict[str, Any]) -> Iterator[Verdict]:
             else:
                 yield judge(
                     ratio >= target.bound if target.at_least else ratio <= target.bound,
-                    f"{title}: {row['value']:.4g} {row['unit']}, {ratio:.3f} of {row['baseline']}; "
+                    f"{title}: {row['value']:.4g} {row['unit']}, {ratio:.3f} of "
+                    f"{row['limit'] or row['baseline']}; "
                     f"at {'least' if target.at_least else 'most'} {target.bound}",
                 )
 
