@@ -34,13 +34,13 @@ VMEM := $(BUILD)/bin/vmem
 # The library's objects, for programs that also need what the shared library hides.
 INTERNAL := $(BUILD)/obj/internal.a
 
-LIB_OBJECTS := $(call objects,$(foreach part,base driver node tier policy codec pager kv,lib/$(part)/*.c))
+LIB_OBJECTS := $(call objects,$(foreach part,base driver watch node tier policy codec pager kv,lib/$(part)/*.c))
 LIB_LIBS := -luring -lnuma -lxxhash -ldl -lm
 SIM_OBJECTS := $(call objects,lib/sim/*.c)
 
 include tools/setup/build.mk tools/setup/lint.mk
 -include kernels/build.mk lib/sim/build.mk lib/preload/build.mk lib/python/build.mk \
-	tools/build.mk tests/build.mk kmod/build.mk
+	tools/build.mk tests/build.mk lib/watch/build.mk kmod/build.mk
 
 all: $(LIBVMEM)
 

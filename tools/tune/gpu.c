@@ -7,25 +7,19 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "driver/driver.h"
+#include "driver/uuid.h"
 
 int gpu_pool_name(int ordinal, char name[POOL_NAME_SIZE])
 {
 	const struct vm_cuda *cu;
 	CUdevice device;
-	CUuuid uuid;
 	int err = vm_cuda_load(&cu);
 
 	if (err)
 		return err;
 	if (cu->DeviceGet(&device, ordinal) != CUDA_SUCCESS)
 		return vm_fail(ENODEV, "the driver has no such GPU");
-	err = VM_CU(cu, DeviceGetUuid, &uuid, device);
-	name += sprintf(name, "GPU");
-	for (int i = 0; i < (int)sizeof(uuid.bytes) && !err; i++)
-		name += sprintf(name, "%s%02x", !i || (i >= 4 && i <= 10 && i % 2 == 0) ? "-" : "",
-				(unsigned char)uuid.bytes[i]);
-	return err;
+	return vm_device_uuid(cu, device, name);
 }
 
 static int gpu_size(int ordinal, uint64_t *bytes)

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: MIT
+/* The files that settings ask the library to write. */
+#include "base/output.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+/* Containers that share a directory have processes with equal ids. */
+#define MOST_NAMESAKES 1000
+
+bool vm_output_expand(const char *pattern, char path[PATH_MAX])
+{
+	size_t length = 0;
+
+	if (pattern[0] != '/') {
+		if (!getcwd(path, PATH_MAX - 1))
+			return false;
+		length = strlen(path);
+		path[length++] = '/';
+	}
+	for (; *pattern && length < PATH_MAX; pattern++) {
+		if (pattern[0] == '%' && pattern[1] == 'p') {
+			length += snprintf(path + length, PATH_MAX - length, "%d", (int)getpid());
+			pattern++;
+		} else {
+			path[length++] = *pattern;
+		}
+	}
+	if (length >= PATH_MAX) {
+		errno = ENAMETOOLONG;
+		return false;
+	}
+	path[length] = '\0';
+	return true;
+}
+
+/* -1 with EWOULDBLOCK if another writer has it. */
+static int claim(const char *path, int flags)
+{
+	int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY | flags, 0666), err;
+
+	if (fd < 0)
+		return -1;
+	/* Some filesystems have no locks. A pipe cannot be truncated, and need not be. */
+	if ((flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) &&
+	    (ftruncate(fd, 0) == 0 || errno == EINVAL))
+		return fd;
+	err = errno;
+	close(fd);
+	errno = err;
+	return -1;
+}
+
+int vm_output_claim(const char *path, int flags)
+{
+	int fd = claim(path, flags);
+
+	for (int try = 1; fd < 0 && errno == EWOULDBLOCK && try <= MOST_NAMESAKES; try++) {
+		char own[PATH_MAX + 32];
+
+		if (try == 1)
+			snprintf(own, sizeof(own), "%s.%d", path, (int)getpid());
+		else
+			snprintf(own, sizeof(own), "%s.%d.%d", path, (int)getpid(), try);
+		fd = claim(own, flags);
+	}
+	return fd;
+}

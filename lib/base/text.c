@@ -1,0 +1,22 @@
+// SPDX-License-Identifier: MIT
+/* Users' bytes as text that can steer no terminal and end no string. */
+#include "base/text.h"
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+
+size_t vm_escape(char *text, size_t size, const char *bytes, const char *also)
+{
+	size_t length = 0;
+
+	for (const unsigned char *c = (const void *)bytes; *c; c++) {
+		bool plain = *c >= ' ' && *c <= '~' && !strchr(also, *c);
+
+		if (length + (plain ? 1 : 4) >= size)
+			break;
+		length += sprintf(text + length, plain ? "%c" : "\\x%02x", *c);
+	}
+	text[length] = '\0';
+	return length;
+}

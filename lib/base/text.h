@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: MIT */
+/* Users' bytes as text that can steer no terminal and end no string. */
+#ifndef VM_BASE_TEXT_H
+#define VM_BASE_TEXT_H
+
+#include <stddef.h>
+
+#define VM_ESCAPED_SIZE(length) (4 * (length) + 1)
+
+/*
+ * Copies @bytes to @text, with \xNN for each that is not printable ASCII or is one of @also. What
+ * does not fit in @size is left out. Returns the length.
+ */
+size_t vm_escape(char *text, size_t size, const char *bytes, const char *also);
+
+#endif

@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: MIT */
+/* What a pager says on its board: who it is, its statistics, and its last second. */
+#ifndef VM_WATCH_NOTE_H
+#define VM_WATCH_NOTE_H
+
+#include <vmem/vmem.h>
+
+#include "driver/uuid.h"
+#include "watch/board.h"
+
+#define VM_NOTE_PERIOD_NS 200000000
+#define VM_NOTE_WINDOW 5 /* periods that rates are taken over */
+
+/* The totals that rates come from. */
+struct vm_totals {
+	uint64_t time_ns;
+	uint64_t stalled_ns; /* for which at least one caller has waited, up to this moment */
+	struct vmem_moved_bytes moved;
+};
+
+struct vm_notes {
+	int ordinal;
+	char uuid[VM_UUID_TEXT];
+	/* A forked child can have its parent's board, and is told from its owner by these. */
+	int pid;
+	uint64_t pid_namespace; /* 0 where there is no /proc */
+	uint64_t opened_ns;
+	uint64_t count;
+	struct vm_totals past[VM_NOTE_WINDOW];
+};
+
+int vm_notes_init(struct vm_notes *notes, const struct vm_gpu *gpu);
+
+/* Writes the next note. Returns the percentage of the time since the last that was stalled. */
+unsigned int vm_note_write(struct vm_notes *notes, const struct vmem_stats *stats,
+			   const struct vm_totals *now, char note[VM_NOTE_MAX]);
+
+/* The clock of a note's "posted_ns": the only one that time namespaces leave alone. */
+uint64_t vm_note_clock(void);
+
+#endif
