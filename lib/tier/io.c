@@ -39,10 +39,8 @@ struct vm_io {
 
 	pthread_mutex_t lock; /* for all below */
 	pthread_cond_t work;
-	pthread_cond_t drained;
 	struct queue waiting;
 	struct queue moved;
-	size_t unfinished;
 	unsigned int backlog; /* the length of `moved` */
 	bool ring_hungry;     /* its thread has room, and must be woken for more */
 	bool stopping;
@@ -189,8 +187,6 @@ static bool serve_one(struct vm_io *io)
 		move_on_this_thread(io, request);
 	io->config.finish(io->config.owner, request, request->result);
 	pthread_mutex_lock(&io->lock);
-	if (!--io->unfinished)
-		pthread_cond_signal(&io->drained);
 	return true;
 }
 
@@ -207,7 +203,8 @@ static void *run_worker(void *arg)
 		while (serve_one(io))
 			continue;
 		io->idle++;
-		pthread_cond_wait(&io->work, &io->lock);
+		if (!io->stopping)
+			pthread_cond_wait(&io->work, &io->lock);
 	}
 	pthread_mutex_unlock(&io->lock);
 	return NULL;
@@ -283,9 +280,9 @@ void vm_io_submit(struct vm_io *io, struct vm_spill_request *request)
 {
 	request->transferred = 0;
 	request->retries = 0;
+	request->charged = false;
 	pthread_mutex_lock(&io->lock);
 	vm_list_push_back(queue_list(&io->waiting, request), &request->link);
-	io->unfinished++;
 	if (io->use_ring)
 		feed_ring(io);
 	else
@@ -339,7 +336,6 @@ int vm_io_open(const struct vm_io_config *config, struct vm_io **out)
 	io->finishers = count_finishers(config->depth);
 	pthread_mutex_init(&io->lock, NULL);
 	vm_cond_init(&io->work);
-	vm_cond_init(&io->drained);
 	queue_init(&io->waiting);
 	queue_init(&io->moved);
 	io->idle = 1;
@@ -358,8 +354,6 @@ int vm_io_open(const struct vm_io_config *config, struct vm_io **out)
 void vm_io_close(struct vm_io *io)
 {
 	pthread_mutex_lock(&io->lock);
-	while (io->unfinished)
-		pthread_cond_wait(&io->drained, &io->lock);
 	io->stopping = true;
 	pthread_cond_broadcast(&io->work);
 	pthread_mutex_unlock(&io->lock);
@@ -370,7 +364,6 @@ void vm_io_close(struct vm_io *io)
 		pthread_join(io->ring_thread, NULL);
 		vm_ring_close(io->ring);
 	}
-	pthread_cond_destroy(&io->drained);
 	pthread_cond_destroy(&io->work);
 	pthread_mutex_destroy(&io->lock);
 	free(io);

@@ -23,7 +23,7 @@ struct vm_io_config {
 
 int vm_io_open(const struct vm_io_config *config, struct vm_io **out);
 
-/* Waits for every request, those that `finish` submits too. */
+/* `finish` has been called for every request. This waits for those calls to return. */
 void vm_io_close(struct vm_io *io);
 
 void vm_io_submit(struct vm_io *io, struct vm_spill_request *request);

@@ -109,27 +109,67 @@ static int resolve_host(const struct vmem_config *config, const struct vm_machin
 	return 0;
 }
 
-static int default_disk(const struct vm_spill_dir *dir, bool chosen,
-			const struct vm_machine *machine, uint64_t *limit)
+static int default_disk(const struct vm_spill_dirs *dirs, const struct vm_machine *machine,
+			uint64_t *limit)
 {
-	uint64_t share = vm_min(share_of(dir->free, machine), VM_SPILL_MAX);
+	uint64_t share = 0, room = 0;
 
+	for (unsigned int i = 0; i < dirs->count; i++) {
+		share += share_of(dirs->free[i], machine);
+		room += dirs->free[i];
+	}
 	if (share >= LEAST)
-		*limit = share;
-	else if (!chosen)
+		*limit = vm_min(share, VM_SPILL_MAX);
+	else if (!dirs->chosen)
 		return vm_fail(ENOSPC,
 			       "spill directory " VM_DIR " has only %s free: free some space "
 			       "there, or set VMEM_DISK_LIMIT (--disk-limit)",
-			       dir->path, VM_SIZE(dir->free));
+			       dirs->text, VM_SIZE(room));
 	return 0;
+}
+
+/* Adds @bytes to @shares as evenly as it can with none above its @most. Returns the rest. */
+static uint64_t pour(uint64_t bytes, unsigned int count, const uint64_t *most, uint64_t *shares)
+{
+	while (bytes) {
+		unsigned int takers = 0;
+		uint64_t each;
+
+		for (unsigned int i = 0; i < count; i++)
+			takers += shares[i] < most[i];
+		if (!takers)
+			break;
+		each = vm_max(vm_round_down(bytes / takers, VM_SLOT_SIZE), VM_SLOT_SIZE);
+		for (unsigned int i = 0; i < count; i++) {
+			uint64_t more = vm_min(vm_min(each, bytes), most[i] - shares[i]);
+
+			shares[i] += more;
+			bytes -= more;
+		}
+	}
+	return bytes;
+}
+
+/* Equal shares keep every disk busy. One passes its default only when all are at theirs. */
+static void divide_disk(const struct vm_spill_dirs *dirs, const struct vm_machine *machine,
+			struct vm_limits *limits)
+{
+	uint64_t most[3][VM_SPILL_DIRS], rest = limits->disk;
+
+	for (unsigned int i = 0; i < dirs->count; i++) {
+		most[0][i] = share_of(dirs->free[i], machine);
+		most[1][i] = vm_round_down(dirs->free[i], VM_SLOT_SIZE);
+		most[2][i] = UINT64_MAX;
+	}
+	for (size_t step = 0; step < ARRAY_SIZE(most); step++)
+		rest = pour(rest, dirs->count, most[step], limits->disk_shares);
 }
 
 static int resolve_disk(const struct vmem_config *config, const struct vm_machine *machine,
 			struct vm_limits *limits)
 {
 	struct wish wish = wish_for(VM_SET_DISK_LIMIT, "disk_limit", config->disk_limit);
-	struct vm_spill_dir dir;
-	bool chosen;
+	struct vm_spill_dirs dirs;
 	int err;
 
 	if ((config->flags & VMEM_OPEN_NO_DISK) || is_zero(&wish))
@@ -141,18 +181,32 @@ static int resolve_disk(const struct vmem_config *config, const struct vm_machin
 			       "%s asks for a disk, but pages reach it through RAM, and "
 			       "VMEM_HOST_LIMIT (--host-limit) is 0: make that at least %s",
 			       wish.name, VM_SIZE(LEAST));
-	err = vm_spill_dir_find(config->spill_dir, &dir, &chosen);
+	err = vm_spill_dirs_find(config->spill_dir, &dirs);
 	if (err)
-		return chosen && !is_given(&wish) ? 0 : err;
+		return dirs.chosen && !is_given(&wish) ? 0 : err;
 	if (is_given(&wish))
-		err = grant(&wish, dir.total,
-			    vm_min(vm_max(dir.total, PLAUSIBLE_DISK), VM_SPILL_MAX),
+		err = grant(&wish, dirs.total,
+			    vm_min(vm_max(dirs.total, PLAUSIBLE_DISK), VM_SPILL_MAX),
 			    "the spill directory could hold", &limits->disk);
 	else
-		err = default_disk(&dir, chosen, machine, &limits->disk);
-	if (limits->disk)
-		memcpy(limits->spill_dir, dir.path, sizeof(limits->spill_dir));
-	return err;
+		err = default_disk(&dirs, machine, &limits->disk);
+	if (!limits->disk)
+		return err;
+	memcpy(limits->spill_dir, dirs.text, sizeof(limits->spill_dir));
+	divide_disk(&dirs, machine, limits);
+	return 0;
+}
+
+static int resolve_daily_writes(uint64_t *limit)
+{
+	struct wish wish = wish_for(VM_SET_DAILY_WRITE_LIMIT, NULL, 0);
+
+	*limit = 0;
+	if (!wish.text || is_zero(&wish))
+		return 0;
+	if (strchr(wish.text, '%'))
+		return vm_fail(EINVAL, "%s: give a size such as 2T, not a percentage", wish.name);
+	return grant(&wish, 0, VM_SPILL_MAX, "a disk could write", limit);
 }
 
 static int resolve_engine(enum vm_io_engine *engine)
@@ -177,7 +231,7 @@ int vm_limits_resolve(const struct vmem_config *config, const struct vm_machine 
 	if (!config)
 		config = &defaults;
 	*limits = (struct vm_limits){ .engine = VM_IO_AUTO };
-	err = resolve_engine(&limits->engine);
+	err = resolve_engine(&limits->engine) ?: resolve_daily_writes(&limits->daily_writes);
 	if (!err)
 		err = resolve_device(config, machine, limits);
 	if (!err)
@@ -185,18 +239,27 @@ int vm_limits_resolve(const struct vmem_config *config, const struct vm_machine 
 	return err ? err : resolve_disk(config, machine, limits);
 }
 
-static const enum vm_setting_id tier_limits[] = { VM_SET_DEVICE_LIMIT, VM_SET_HOST_LIMIT,
-						  VM_SET_DISK_LIMIT };
+struct vm_spill_config vm_limits_spill(const struct vm_limits *limits)
+{
+	return (struct vm_spill_config){ .dir = limits->spill_dir,
+					 .limit = limits->disk,
+					 .shares = limits->disk_shares,
+					 .daily_limit = limits->daily_writes,
+					 .engine = limits->engine };
+}
+
+static const enum vm_setting_id all_limits[] = { VM_SET_DEVICE_LIMIT, VM_SET_HOST_LIMIT,
+						 VM_SET_DISK_LIMIT, VM_SET_DAILY_WRITE_LIMIT };
 
 int vm_limits_check(void)
 {
 	uint64_t limit;
-	int err = 0;
+	int err = resolve_daily_writes(&limit);
 
-	for (size_t i = 0; i < ARRAY_SIZE(tier_limits) && !err; i++) {
-		struct wish wish = wish_for(tier_limits[i], NULL, 0);
+	for (size_t i = 0; i < ARRAY_SIZE(all_limits) && !err; i++) {
+		struct wish wish = wish_for(all_limits[i], NULL, 0);
 
-		if (wish.text && (tier_limits[i] == VM_SET_DEVICE_LIMIT || !is_zero(&wish)))
+		if (wish.text && (all_limits[i] == VM_SET_DEVICE_LIMIT || !is_zero(&wish)))
 			err = grant(&wish, VM_SPILL_MAX, VM_SPILL_MAX, "vmem can manage", &limit);
 	}
 	return err;
@@ -204,8 +267,8 @@ int vm_limits_check(void)
 
 bool vm_limits_blamed(const char *sentence)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(tier_limits); i++) {
-		struct wish wish = wish_for(tier_limits[i], NULL, 0);
+	for (size_t i = 0; i < ARRAY_SIZE(all_limits); i++) {
+		struct wish wish = wish_for(all_limits[i], NULL, 0);
 
 		if (strncmp(sentence, wish.name, strlen(wish.name)) == 0)
 			return true;

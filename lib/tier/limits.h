@@ -22,12 +22,17 @@ struct vm_limits {
 	uint64_t device;
 	uint64_t host;
 	uint64_t disk;
+	uint64_t disk_shares[VM_SPILL_DIRS];
+	uint64_t daily_writes; /* in each directory, or 0 */
 	enum vm_io_engine engine;
-	char spill_dir[PATH_MAX]; /* empty when `disk` is 0 */
+	char spill_dir[PATH_MAX]; /* between colons; empty when `disk` is 0 */
 };
 
 int vm_limits_resolve(const struct vmem_config *config, const struct vm_machine *machine,
 		      struct vm_limits *limits);
+
+/* It points into @limits. */
+struct vm_spill_config vm_limits_spill(const struct vm_limits *limits);
 
 /* Refuses a variable whose limit is too small on any machine. */
 int vm_limits_check(void);

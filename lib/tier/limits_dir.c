@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT
-/* Where the spill file goes, and how much room there is. */
+/* Where the spill files go, and how much room there is. */
 #include "tier/limits_dir.h"
 
 #include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -24,44 +25,58 @@ static const struct {
 	{ "HOME", "/.cache" }, { NULL, "/tmp" },     { "HOME", "" },
 };
 
-/* 0 if this process may make a file in @base followed by @rest, else a positive errno. */
-static int inspect(const char *base, const char *rest, struct vm_spill_dir *dir)
+/* Mounts of one filesystem can differ in their device, and btrfs's subvolumes in half their id. */
+static uint64_t identify(const struct stat *status, const struct statfs *found)
 {
-	struct statfs filesystem;
+	uint32_t id[2];
+
+	memcpy(id, &found->f_fsid, sizeof(id));
+	if ((uint32_t)found->f_type == BTRFS_SUPER_MAGIC)
+		id[1] = 0;
+	return id[0] || id[1] ? (uint64_t)id[0] << 32 | id[1] : vm_mix(status->st_dev);
+}
+
+int vm_spill_dir_inspect(const char *path, struct vm_filesystem *filesystem)
+{
+	struct statfs found;
 	struct stat status;
 	uint32_t type;
 
-	*dir = (struct vm_spill_dir){ 0 };
-	if (snprintf(dir->path, sizeof(dir->path), "%s%s", base, rest) >= (int)sizeof(dir->path))
-		return ENAMETOOLONG;
-	if (stat(dir->path, &status) || statfs(dir->path, &filesystem))
-		return errno;
+	if (stat(path, &status) || statfs(path, &found))
+		return vm_spill_dir_fail(path, errno);
 	if (!S_ISDIR(status.st_mode))
-		return ENOTDIR;
+		return vm_spill_dir_fail(path, ENOTDIR);
 	/* No AT_EACCESS: its system call is newer than some containers' filters. */
-	if (access(dir->path, W_OK | X_OK))
-		return errno;
-	type = (uint32_t)filesystem.f_type;
-	dir->in_ram = type == TMPFS_MAGIC || type == RAMFS_MAGIC || type == HUGETLBFS_MAGIC;
-	dir->total = (uint64_t)filesystem.f_blocks * (uint64_t)filesystem.f_frsize;
-	dir->free = (uint64_t)filesystem.f_bavail * (uint64_t)filesystem.f_frsize;
+	if (access(path, W_OK | X_OK))
+		return vm_spill_dir_fail(path, errno);
+	type = (uint32_t)found.f_type;
+	*filesystem = (struct vm_filesystem){
+		.id = identify(&status, &found),
+		.total = (uint64_t)found.f_blocks * (uint64_t)found.f_frsize,
+		.free = (uint64_t)found.f_bavail * (uint64_t)found.f_frsize,
+		.in_ram = type == TMPFS_MAGIC || type == RAMFS_MAGIC || type == HUGETLBFS_MAGIC,
+	};
 	return 0;
 }
 
-static int choose(struct vm_spill_dir *best)
+static int choose(char best[PATH_MAX])
 {
-	struct vm_spill_dir dir;
+	uint64_t most = 0;
 
-	*best = (struct vm_spill_dir){ 0 };
-	for (size_t i = 0; i < ARRAY_SIZE(places) && best->free < ROOMY; i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(places) && most < ROOMY; i++) {
 		const char *base = places[i].variable ? secure_getenv(places[i].variable) : "";
+		struct vm_filesystem found = { 0 };
+		char path[PATH_MAX];
 
-		if (!base || (places[i].variable && !*base))
+		if (!base || (places[i].variable && !*base) || strchr(base, ':') ||
+		    snprintf(path, sizeof(path), "%s%s", base, places[i].path) >= (int)sizeof(path))
 			continue;
-		if (!inspect(base, places[i].path, &dir) && !dir.in_ram && dir.free > best->free)
-			*best = dir;
+		if (!vm_spill_dir_inspect(path, &found) && !found.in_ram && found.free > most) {
+			memcpy(best, path, strlen(path) + 1);
+			most = found.free;
+		}
 	}
-	if (!best->free)
+	if (!most)
 		return vm_fail(ENOENT,
 			       "found no spill directory: TMPDIR, /var/tmp, the cache "
 			       "directory, /tmp and HOME are each missing, read-only, full "
@@ -69,14 +84,73 @@ static int choose(struct vm_spill_dir *best)
 	return 0;
 }
 
-int vm_spill_dir_find(const char *given, struct vm_spill_dir *dir, bool *chosen)
+static int measure(const struct vm_dir_list *list, struct vm_spill_dirs *dirs)
 {
-	const char *path = given && *given ? given : vm_setting_text(VM_SET_SPILL_DIR);
-	int code;
+	struct vm_filesystem found[VM_SPILL_DIRS] = { 0 };
 
-	*chosen = !path;
-	if (!path)
-		return choose(dir);
-	code = inspect(path, "", dir);
-	return code ? vm_spill_dir_fail(path, code) : 0;
+	for (unsigned int i = 0; i < list->count; i++) {
+		int err = vm_spill_dir_inspect(list->paths[i], &found[i]);
+
+		if (err)
+			return err;
+	}
+	for (unsigned int i = 0; i < list->count; i++) {
+		unsigned int sharers = 1;
+
+		for (unsigned int other = 0; other < list->count; other++)
+			sharers += other != i && found[other].id == found[i].id;
+		dirs->total += found[i].total / sharers;
+		dirs->free[i] = found[i].free / sharers;
+	}
+	dirs->count = list->count;
+	return 0;
+}
+
+int vm_spill_dirs_find(const char *given, struct vm_spill_dirs *dirs)
+{
+	const char *text = given && *given ? given : vm_setting_text(VM_SET_SPILL_DIR);
+	struct vm_dir_list list;
+	int err;
+
+	*dirs = (struct vm_spill_dirs){ .chosen = !text };
+	err = text ? 0 : choose(dirs->text);
+	if (!err)
+		err = vm_dir_list_split(text ?: dirs->text, &list);
+	if (err)
+		return err;
+	if (text)
+		snprintf(dirs->text, sizeof(dirs->text), "%s", text);
+	return measure(&list, dirs);
+}
+
+int vm_spill_dirs_anchor(void)
+{
+	const char *given = vm_setting_text(VM_SET_SPILL_DIR);
+	char here[PATH_MAX] = "", text[PATH_MAX];
+	struct vm_spill_dirs dirs;
+	struct vm_dir_list list;
+	size_t used = 0;
+	int err;
+
+	if (!given)
+		return 0;
+	err = vm_spill_dirs_find(given, &dirs) ?: vm_dir_list_split(given, &list);
+	if (err)
+		return err;
+	for (unsigned int i = 0; i < list.count; i++) {
+		bool relative = list.paths[i][0] != '/';
+
+		if (relative && (!getcwd(here, sizeof(here)) || strchr(here, ':')))
+			return vm_fail(EINVAL,
+				       "give spill directory " VM_DIR " by an absolute path with "
+				       "no colon",
+				       list.paths[i]);
+		used += snprintf(text + used, sizeof(text) - used, "%s%s%s%s", i ? ":" : "",
+				 relative ? here : "", relative ? "/" : "", list.paths[i]);
+		if (used >= sizeof(text))
+			return vm_spill_dir_fail(list.paths[i], ENAMETOOLONG);
+	}
+	if (setenv(vm_settings[VM_SET_SPILL_DIR].variable, text, 1))
+		return vm_fail(ENOMEM, "out of memory");
+	return 0;
 }

@@ -1,20 +1,34 @@
 /* SPDX-License-Identifier: MIT */
-/* Where the spill file goes, and how much room there is. */
+/* Where the spill files go, and how much room there is. */
 #ifndef VM_TIER_LIMITS_DIR_H
 #define VM_TIER_LIMITS_DIR_H
 
 #include <linux/limits.h>
 
-#include "base/util.h"
+#include "tier/spill_dirs.h"
 
-struct vm_spill_dir {
-	char path[PATH_MAX];
-	uint64_t total; /* of its filesystem */
+struct vm_filesystem {
+	uint64_t id;
+	uint64_t total;
 	uint64_t free;
 	bool in_ram;
 };
 
-/* Takes @given, else the variable's directory, else one on a disk, which sets @chosen. */
-int vm_spill_dir_find(const char *given, struct vm_spill_dir *dir, bool *chosen);
+struct vm_spill_dirs {
+	char text[PATH_MAX]; /* the paths, between colons */
+	bool chosen;         /* by vmem, since the user named none */
+	unsigned int count;
+	uint64_t total;               /* of their filesystems, each counted once */
+	uint64_t free[VM_SPILL_DIRS]; /* directories on one filesystem divide its free space */
+};
+
+/* Fails unless this process may make a file in @path. */
+int vm_spill_dir_inspect(const char *path, struct vm_filesystem *filesystem);
+
+/* Takes @given, else the variable's directories, else one on a disk. */
+int vm_spill_dirs_find(const char *given, struct vm_spill_dirs *dirs);
+
+/* Checks the variable's directories and makes them absolute, for a program that may chdir(). */
+int vm_spill_dirs_anchor(void);
 
 #endif

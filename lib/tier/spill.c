@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The disk tier: ties the file, its slots and its queue together, and keeps the checksums. */
+/* The disk tier: gives each directory a file and a queue, and keeps the checksums. */
 #include "tier/spill.h"
 
 #include <stdlib.h>
@@ -9,17 +9,26 @@
 #include "base/error.h"
 #include "base/size.h"
 #include "tier/io.h"
-#include "tier/spill_slots.h"
+#include "tier/spill_dirs.h"
+#include "tier/stripes.h"
 
-/* What vm_slot.checksum holds while the slot has no good bytes. No checksum has these values. */
-enum { EMPTY_WITHOUT_BLOCKS, EMPTY_WITH_BLOCKS, FIRST_CHECKSUM };
+struct directory {
+	struct vm_spill_file file;
+	struct vm_io *io;
+};
 
 struct vm_spill {
-	struct vm_spill_file file;
-	struct vm_slots slots;
-	struct vm_io *io;
+	struct vm_stripes stripes;
 	uint64_t seed;
 	pid_t owner;
+	_Atomic int64_t worn_on; /* the day, if the daily limit refused the last write; else -1 */
+
+	pthread_mutex_t lock; /* for `unfinished` */
+	pthread_cond_t drained;
+	size_t unfinished;
+
+	unsigned int count;
+	struct directory dirs[];
 };
 
 /* XXH3 with the CPU's widest vectors, which only some builds of libxxhash have. */
@@ -45,56 +54,95 @@ static void warm_up_hash(void)
 /* It stays in RAM, so a slot's older bytes fail it. Its seed ties it to one place in one file. */
 static uint64_t checksum(const struct vm_spill *spill, const struct vm_spill_request *request)
 {
-	uint64_t seed = vm_mix(spill->seed + request->slot->index);
+	const struct vm_slot *slot = request->slot;
+	uint64_t seed = vm_mix(spill->seed + ((uint64_t)slot->stripe << 32 | slot->index));
 
-	return vm_max(hash(request->buffer, vm_spill_length(request), seed), FIRST_CHECKSUM);
+	return vm_max(hash(request->buffer, vm_spill_length(request), seed), VM_FIRST_CHECKSUM);
+}
+
+/* False if the write has gone on to another directory. */
+static bool end_write(struct vm_spill *spill, struct vm_spill_request *request, int err)
+{
+	struct vm_slot *slot = request->slot;
+
+	if (err && err != -EMSGSIZE &&
+	    vm_stripes_divert(&spill->stripes, slot, err, &request->tried)) {
+		vm_io_submit(spill->dirs[slot->stripe].io, request);
+		return false;
+	}
+	if (!err)
+		slot->checksum = checksum(spill, request);
+	vm_stripes_written(&spill->stripes, slot);
+	/* A write for a read may get through when no other does. */
+	if (err || !request->for_read)
+		spill->worn_on = err == -VM_WORN ? vm_wear_day() : -1;
+	return true;
 }
 
 static void finish(void *owner, struct vm_spill_request *request, int result)
 {
 	struct vm_spill *spill = owner;
-	int flushed = vm_spill_file_end(&spill->file, request);
+	struct vm_spill_file *file = &spill->dirs[request->slot->stripe].file;
+	int flushed = vm_spill_file_end(file, request);
 	int err = result ? result : flushed;
 
-	if (request->write)
-		request->slot->checksum = err ? EMPTY_WITHOUT_BLOCKS : checksum(spill, request);
-	else if (!err && request->slot->checksum != checksum(spill, request))
+	if (request->write && !end_write(spill, request, err))
+		return;
+	if (!request->write && !err && request->slot->checksum != checksum(spill, request))
 		err = -EBADMSG;
-	request->done(request, err ? vm_spill_file_fail(&spill->file, request->write, err) : 0);
+	if (!request->write && err && err != -EMSGSIZE)
+		vm_stripes_unreadable(&spill->stripes, request->slot);
+	request->done(request, err ? vm_spill_file_fail(file, request->write, err) : 0);
+	pthread_mutex_lock(&spill->lock);
+	if (!--spill->unfinished)
+		pthread_cond_signal(&spill->drained);
+	pthread_mutex_unlock(&spill->lock);
 }
 
-static int open_parts(struct vm_spill *spill, const struct vm_spill_config *config)
+static int open_directory(struct vm_spill *spill, const struct vm_spill_config *config,
+			  const char *path, uint64_t limit)
 {
+	struct directory *dir = &spill->dirs[spill->count];
 	struct vm_io_config io = {
-		.file = &spill->file,
+		.file = &dir->file,
 		.engine = config->engine,
 		.depth = config->depth ? config->depth : VM_SPILL_DEPTH,
 		.finish = finish,
 		.owner = spill,
 	};
-	uint64_t limit = vm_round_down(config->limit, VM_SLOT_SIZE);
-	int err = vm_slots_init(&spill->slots, limit / VM_SLOT_SIZE);
+	int err = vm_stripes_add(&spill->stripes, limit / VM_SLOT_SIZE);
 
+	if (!err)
+		err = vm_spill_file_open(&dir->file, path, limit, config->daily_limit);
 	if (err)
 		return err;
-	err = vm_spill_file_open(&spill->file, config->dir, limit);
+	err = vm_io_open(&io, &dir->io);
 	if (err)
-		goto destroy_slots;
-	err = vm_io_open(&io, &spill->io);
-	if (err)
-		goto close_file;
-	return 0;
+		vm_spill_file_close(&dir->file);
+	else
+		spill->count++;
+	return err;
+}
 
-close_file:
-	vm_spill_file_close(&spill->file);
-destroy_slots:
-	vm_slots_destroy(&spill->slots);
+static int open_directories(struct vm_spill *spill, const struct vm_spill_config *config,
+			    const struct vm_dir_list *list)
+{
+	uint64_t slots = config->limit / VM_SLOT_SIZE;
+	int err = 0;
+
+	for (unsigned int i = 0; i < list->count && !err; i++) {
+		uint64_t equal = slots / list->count + (i < slots % list->count);
+		uint64_t share = config->shares ? config->shares[i] / VM_SLOT_SIZE : equal;
+
+		err = open_directory(spill, config, list->paths[i], share * VM_SLOT_SIZE);
+	}
 	return err;
 }
 
 int vm_spill_open(const struct vm_spill_config *config, struct vm_spill **spill)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct vm_dir_list list;
 	struct vm_spill *opened;
 	int err;
 
@@ -105,65 +153,103 @@ int vm_spill_open(const struct vm_spill_config *config, struct vm_spill **spill)
 	if (config->depth > VM_IO_MAX_DEPTH)
 		return vm_fail(EINVAL, "a queue depth of %u is more than the most, %d",
 			       config->depth, VM_IO_MAX_DEPTH);
+	err = vm_dir_list_split(config->dir, &list);
+	if (err)
+		return err;
 	pthread_once(&once, warm_up_hash);
-	opened = calloc(1, sizeof(*opened));
+	opened = calloc(1, sizeof(*opened) + list.count * sizeof(struct directory));
 	if (!opened)
 		return vm_fail(ENOMEM, "out of memory for the spill file");
 	opened->owner = getpid();
+	opened->worn_on = -1;
 	opened->seed = vm_mix(vm_now_ns());
-	err = open_parts(opened, config);
-	if (err) {
-		free(opened);
-		return err;
-	}
-	*spill = opened;
-	return 0;
+	pthread_mutex_init(&opened->lock, NULL);
+	pthread_cond_init(&opened->drained, NULL);
+	vm_stripes_init(&opened->stripes);
+	err = open_directories(opened, config, &list);
+	if (err)
+		vm_spill_close(opened);
+	else
+		*spill = opened;
+	return err;
 }
 
 void vm_spill_close(struct vm_spill *spill)
 {
-	/* A forked child has neither the threads nor the file. */
+	/* A forked child has neither the threads nor the files. */
 	if (!spill || spill->owner != getpid())
 		return;
-	vm_io_close(spill->io);
-	vm_spill_file_close(&spill->file);
-	vm_slots_destroy(&spill->slots);
+	/* No queue may close while another could still pass it a request. */
+	pthread_mutex_lock(&spill->lock);
+	while (spill->unfinished)
+		pthread_cond_wait(&spill->drained, &spill->lock);
+	pthread_mutex_unlock(&spill->lock);
+	for (unsigned int i = 0; i < spill->count; i++) {
+		vm_io_close(spill->dirs[i].io);
+		vm_spill_file_close(&spill->dirs[i].file);
+	}
+	vm_stripes_destroy(&spill->stripes);
+	pthread_cond_destroy(&spill->drained);
+	pthread_mutex_destroy(&spill->lock);
 	free(spill);
+}
+
+static const char *word_for(unsigned int some, unsigned int all, const char *yes, const char *no)
+{
+	if (!some)
+		return no;
+	return some == all ? yes : "mixed";
 }
 
 struct vm_spill_mode vm_spill_mode(const struct vm_spill *spill)
 {
+	unsigned int rings = 0, direct = 0, unlinked = 0;
+
+	for (unsigned int i = 0; i < spill->count; i++) {
+		rings += vm_io_uses_ring(spill->dirs[i].io);
+		direct += spill->dirs[i].file.direct;
+		unlinked += spill->dirs[i].file.unlinked;
+	}
 	return (struct vm_spill_mode){
-		.engine = vm_io_uses_ring(spill->io) ? "io_uring" : "threads",
-		.io = spill->file.direct ? "direct" : "buffered",
-		.file = spill->file.unlinked ? "unlinked" : "tmpfile",
+		.engine = word_for(rings, spill->count, "io_uring", "threads"),
+		.io = word_for(direct, spill->count, "direct", "buffered"),
+		.file = word_for(unlinked, spill->count, "unlinked", "tmpfile"),
 	};
 }
 
 int vm_spill_fd(const struct vm_spill *spill)
 {
-	return spill->file.fd;
+	return spill->dirs[0].file.fd;
+}
+
+bool vm_spill_worn(const struct vm_spill *spill)
+{
+	return spill->worn_on == vm_wear_day();
 }
 
 int vm_spill_take_slot(struct vm_spill *spill, struct vm_slot *slot)
 {
-	bool backed;
+	const struct vm_spill_file *first = &spill->dirs[0].file;
 
-	if (!vm_slots_take(&spill->slots, &slot->index, &backed))
-		return vm_fail(ENOSPC,
-			       "the file in spill directory " VM_DIR
-			       " is at its limit of %s: raise VMEM_DISK_LIMIT (--disk-limit)",
-			       spill->file.dir, VM_SIZE(spill->file.limit));
-	slot->checksum = backed ? EMPTY_WITH_BLOCKS : EMPTY_WITHOUT_BLOCKS;
-	return 0;
+	if (vm_stripes_take(&spill->stripes, slot))
+		return 0;
+	return vm_fail(ENOSPC,
+		       "the file in spill directory " VM_DIR
+		       " is at its limit of %s%s: raise VMEM_DISK_LIMIT (--disk-limit)",
+		       first->dir, VM_SIZE(first->limit),
+		       spill->count > 1 ? ", and the others are at theirs" : "");
 }
 
 void vm_spill_put_slot(struct vm_spill *spill, const struct vm_slot *slot)
 {
-	vm_slots_put(&spill->slots, slot->index, slot->checksum != EMPTY_WITHOUT_BLOCKS);
+	vm_stripes_put(&spill->stripes, slot);
 }
 
 void vm_spill_submit(struct vm_spill *spill, struct vm_spill_request *request)
 {
-	vm_io_submit(spill->io, request);
+	pthread_mutex_lock(&spill->lock);
+	spill->unfinished++;
+	pthread_mutex_unlock(&spill->lock);
+	request->tried = 0;
+	vm_io_submit(spill->dirs[request->slot->stripe].io, request);
 }

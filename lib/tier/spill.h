@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* The disk tier: a nameless file of checksummed slots, read and written in the background. */
+/* The disk tier: checksummed slots in a nameless file for each directory, moved in the background.
+ */
 #ifndef VM_TIER_SPILL_H
 #define VM_TIER_SPILL_H
 
@@ -9,29 +10,35 @@
 
 #define VM_SLOT_SIZE VMEM_PAGE_SIZE
 #define VM_BLOCK_SIZE 4096 /* what direct I/O is aligned to */
-#define VM_SPILL_DEPTH 32  /* requests in flight, unless the configuration says otherwise */
+#define VM_SPILL_DEPTH 32  /* requests in flight to each directory, unless configured */
+#define VM_SPILL_DIRS 16
 
 enum vm_io_engine { VM_IO_AUTO, VM_IO_URING, VM_IO_THREADS };
 
 struct vm_spill;
 
 struct vm_spill_config {
-	const char *dir;
-	uint64_t limit; /* bytes; the file's size and its data blocks never pass it */
+	const char *dir;        /* or several, between colons */
+	uint64_t limit;         /* bytes; the files' sizes and their data blocks never pass it */
+	const uint64_t *shares; /* of `limit`, by directory; null for equal ones */
+	uint64_t daily_limit;   /* on the bytes written in each directory, or 0 */
 	enum vm_io_engine engine;
 	unsigned int depth; /* 0 means VM_SPILL_DEPTH */
 };
 
-/* The words of struct vmem_stats. */
+/* The words of struct vmem_stats; "mixed" where the directories differ. */
 struct vm_spill_mode {
 	const char *engine;
 	const char *io;
 	const char *file;
 };
 
+/* A write may move its slot to another directory. */
 struct vm_slot {
 	uint64_t checksum; /* set by a write, checked by a read */
 	uint32_t index;
+	uint8_t stripe;
+	bool awaited; /* taken, and no write has ended yet */
 };
 
 /* One slot's transfer. The spill file owns it, and its buffer, until it calls `done`. */
@@ -44,6 +51,7 @@ struct vm_spill_request {
 	 */
 	uint32_t length;
 	bool write;
+	bool for_read; /* a write that makes room for a read, and may use all of the daily limit */
 	/*
 	 * Runs on an I/O thread with no lock held, never inside vm_spill_submit(), and may submit.
 	 * @result is 0 or a negative errno, whose sentence is then that thread's vm_error_text().
@@ -56,6 +64,8 @@ struct vm_spill_request {
 	uint32_t retries;
 	uint32_t flush_errors;
 	int result;
+	uint16_t tried; /* a bit for each directory that has failed this write */
+	bool charged;
 };
 
 static inline uint32_t vm_spill_length(const struct vm_spill_request *request)
@@ -70,12 +80,15 @@ void vm_spill_close(struct vm_spill *spill);
 
 struct vm_spill_mode vm_spill_mode(const struct vm_spill *spill);
 
-/* For benchmarks and tests, which look at the file itself. */
+/* For benchmarks and tests, which look at the first directory's file itself. */
 int vm_spill_fd(const struct vm_spill *spill);
 
+/* Whether the daily limit refused the last write, today: free slots are then of no use. */
+bool vm_spill_worn(const struct vm_spill *spill);
+
 /*
- * Neither makes a system call, and the caller serialises them. Freed slots are taken before the
- * file grows. -ENOSPC at the limit.
+ * Neither makes a system call. Slots are spread over the directories, and in each the freed ones
+ * are taken before its file grows. -ENOSPC at the limit.
  */
 int vm_spill_take_slot(struct vm_spill *spill, struct vm_slot *slot);
 void vm_spill_put_slot(struct vm_spill *spill, const struct vm_slot *slot);

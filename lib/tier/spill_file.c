@@ -71,7 +71,7 @@ static int create_and_unlink(const char *dir)
 }
 
 /* A program that closed its standard output must not print into the spill file. */
-static int move_above_stdio(int fd)
+int vm_fd_above_stdio(int fd)
 {
 	int moved;
 
@@ -91,7 +91,7 @@ static int create_nameless(const char *dir, bool *unlinked)
 
 	/* Filesystems refuse O_TMPFILE in many words. A real obstacle stops the second way too. */
 	*unlinked = fd < 0;
-	return move_above_stdio(fd < 0 ? create_and_unlink(dir) : fd);
+	return vm_fd_above_stdio(fd < 0 ? create_and_unlink(dir) : fd);
 }
 
 /* On btrfs an overwrite would otherwise take new blocks. Other filesystems refuse the flag. */
@@ -111,12 +111,20 @@ int vm_spill_dir_fail(const char *dir, int code)
 		       strerror(code), code == EMFILE ? "raise ulimit -n" : ELSEWHERE);
 }
 
-int vm_spill_file_open(struct vm_spill_file *file, const char *dir, uint64_t limit)
+int vm_spill_file_open(struct vm_spill_file *file, const char *dir, uint64_t limit,
+		       uint64_t daily_limit)
 {
+	int err;
+
 	*file = (struct vm_spill_file){ .limit = limit };
 	file->fd = *dir ? create_nameless(dir, &file->unlinked) : -ENOENT;
 	if (file->fd < 0)
 		return vm_spill_dir_fail(dir, -file->fd);
+	err = vm_wear_open(&file->wear, dir, daily_limit);
+	if (err) {
+		close(file->fd);
+		return err;
+	}
 	replace_open_file(0, file->fd);
 	snprintf(file->dir, sizeof(file->dir), "%s", dir);
 	overwrite_in_place(file->fd);
@@ -142,6 +150,7 @@ void vm_spill_file_close(struct vm_spill_file *file)
 	resize(file, 0);
 	replace_open_file(file->fd, 0);
 	close(file->fd);
+	vm_wear_close(&file->wear);
 	pthread_mutex_destroy(&file->flush_lock);
 	pthread_mutex_destroy(&file->lock);
 }
@@ -182,6 +191,10 @@ int vm_spill_file_begin(struct vm_spill_file *file, struct vm_spill_request *req
 	most = vm_min(file_size_limit(), file->limit);
 	if (end > most)
 		return -EFBIG;
+	if (!request->charged &&
+	    vm_wear_charge(&file->wear, vm_spill_length(request), request->for_read))
+		return -VM_WORN;
+	request->charged = true;
 	grow(file, end, most);
 	if (!request->transferred)
 		request->flush_errors = file->flush_errors;
@@ -219,6 +232,8 @@ int vm_spill_file_end(struct vm_spill_file *file, const struct vm_spill_request 
 {
 	int err = 0;
 
+	if (request->charged)
+		vm_wear_refund(&file->wear, vm_spill_length(request) - request->transferred);
 	if (file->direct)
 		return 0;
 	if (request->write && request->transferred)
@@ -263,6 +278,8 @@ int vm_spill_file_fail(const struct vm_spill_file *file, bool write, int err)
 			       file->dir, VM_SIZE(allocated_bytes(file)));
 	case -EFBIG:
 		return fail_too_large(file);
+	case -VM_WORN:
+		return vm_wear_fail(file->dir, file->wear.cap);
 	case -EMSGSIZE:
 		return vm_fail(EINVAL, "a slot moves in multiples of %s, up to %s",
 			       VM_SIZE(VM_BLOCK_SIZE), VM_SIZE(VM_SLOT_SIZE));

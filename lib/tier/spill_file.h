@@ -9,6 +9,7 @@
 #include <sys/types.h>
 
 #include "tier/spill.h"
+#include "tier/wear.h"
 
 /* A directory in a sentence, cut so that the remedy after it still fits. */
 #define VM_DIR "%.700s"
@@ -18,6 +19,7 @@ struct vm_spill_file {
 	bool unlinked; /* it had a name for a moment */
 	uint64_t limit;
 	atomic_bool direct;
+	struct vm_wear wear;
 
 	pthread_mutex_t lock; /* for `size`, and for leaving direct mode */
 	uint64_t size;
@@ -34,7 +36,8 @@ static inline off_t vm_slot_offset(const struct vm_slot *slot)
 	return (off_t)slot->index * (off_t)VM_SLOT_SIZE;
 }
 
-int vm_spill_file_open(struct vm_spill_file *file, const char *dir, uint64_t limit);
+int vm_spill_file_open(struct vm_spill_file *file, const char *dir, uint64_t limit,
+		       uint64_t daily_limit);
 void vm_spill_file_close(struct vm_spill_file *file);
 
 /*
@@ -55,5 +58,8 @@ int vm_spill_file_fail(const struct vm_spill_file *file, bool write, int err);
 
 /* Explains why @dir cannot take a spill file, and returns -@code. */
 int vm_spill_dir_fail(const char *dir, int code);
+
+/* Takes a descriptor or a negative errno, and gives one that is no standard stream's. */
+int vm_fd_above_stdio(int fd);
 
 #endif

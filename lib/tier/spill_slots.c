@@ -16,7 +16,7 @@
 
 static size_t heap_size(const struct vm_slots *slots)
 {
-	return (size_t)slots->count * sizeof(*slots->heap);
+	return vm_max(slots->count, 1) * sizeof(*slots->heap);
 }
 
 int vm_slots_init(struct vm_slots *slots, uint32_t count)
@@ -55,6 +55,16 @@ static uint32_t pop_least(struct vm_slots *slots)
 	}
 	heap[at] = last;
 	return least;
+}
+
+bool vm_slots_any(const struct vm_slots *slots)
+{
+	return slots->freed || slots->fresh < slots->count;
+}
+
+bool vm_slots_any_backed(const struct vm_slots *slots)
+{
+	return slots->freed && !(slots->heap[0] & NO_BLOCKS);
 }
 
 bool vm_slots_take(struct vm_slots *slots, uint32_t *index, bool *backed)

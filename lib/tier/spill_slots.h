@@ -17,6 +17,9 @@ struct vm_slots {
 int vm_slots_init(struct vm_slots *slots, uint32_t count);
 void vm_slots_destroy(struct vm_slots *slots);
 
+bool vm_slots_any(const struct vm_slots *slots);
+bool vm_slots_any_backed(const struct vm_slots *slots);
+
 /* False when none is free. A slot is @backed if the filesystem has given it blocks. */
 bool vm_slots_take(struct vm_slots *slots, uint32_t *index, bool *backed);
 void vm_slots_put(struct vm_slots *slots, uint32_t index, bool backed);

@@ -11,6 +11,7 @@
 #include "support/faults.h"
 #include "support/unit.h"
 #include "tier/limits.h"
+#include "tier/limits_dir.h"
 
 #define V2_MOUNT "30 20 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw\n"
 #define V1_UNLIMITED "9223372036854771712\n"
@@ -25,6 +26,8 @@ static struct filesystem {
 	char dir[PATH_MAX];
 	long type;
 	uint64_t free;
+	int id;
+	int subvolume;
 } filesystems[8];
 static size_t filesystem_count;
 
@@ -37,6 +40,8 @@ int statfs(const char *file, struct statfs *buf)
 			found = filesystems[i];
 	}
 	*buf = (struct statfs){ .f_type = found.type, .f_bsize = 65536, .f_frsize = 4096 };
+	buf->f_fsid.__val[0] = found.id;
+	buf->f_fsid.__val[1] = found.subvolume;
 	buf->f_blocks = 1000 * GIB / 4096;
 	buf->f_bfree = buf->f_blocks; /* what root could use */
 	buf->f_bavail = found.free / 4096;
@@ -78,7 +83,7 @@ static const char *mount_at(const char *name, long type, uint64_t room)
 {
 	struct filesystem *added = &filesystems[filesystem_count++];
 
-	*added = (struct filesystem){ .type = type, .free = room };
+	*added = (struct filesystem){ .type = type, .free = room, .id = (int)filesystem_count };
 	snprintf(added->dir, sizeof(added->dir), "%s", *name == '/' ? name : in_root(name));
 	if (*name != '/') {
 		make_parents(name);
@@ -381,6 +386,97 @@ static void a_bad_directory_is_refused_by_name(void **state)
 	run_in_child(use_a_read_only_directory, NULL);
 }
 
+static void spill_to_two(long type, uint64_t first, uint64_t second)
+{
+	static char list[2 * PATH_MAX];
+	const char *a = mount_at("a", type, first), *b = mount_at("b", type, second);
+
+	snprintf(list, sizeof(list), "%s:%s", a, b);
+	config.spill_dir = list;
+}
+
+static void expect_shares(uint64_t limit, uint64_t first, uint64_t second)
+{
+	config.disk_limit = limit;
+	assert_int_equal(resolve()->disk, first + second);
+	assert_int_equal(limits.disk_shares[0], first);
+	assert_int_equal(limits.disk_shares[1], second);
+	assert_string_equal(limits.spill_dir, config.spill_dir);
+}
+
+static void directories_share_the_limit_as_evenly_as_they_can(void **state)
+{
+	spill_to_two(EXT4_SUPER_MAGIC, 800 * GIB, 100 * GIB);
+	expect_shares(0, 400 * GIB, 50 * GIB);
+	expect_shares(60 * GIB, 30 * GIB, 30 * GIB);
+	expect_shares(6 * MIB, 4 * MIB, 2 * MIB);
+	expect_shares(200 * GIB, 150 * GIB, 50 * GIB);
+	expect_shares(700 * GIB, 600 * GIB, 100 * GIB);
+	expect_shares(1000 * GIB, 850 * GIB, 150 * GIB);
+	machine.gpus = 2;
+	expect_shares(0, 200 * GIB, 25 * GIB);
+	filesystems[2].free = 0;
+	expect_shares(0, 200 * GIB, 0);
+	setenv("VMEM_DISK_LIMIT", "10%", 1);
+	expect_shares(0, 200 * GIB, 0);
+}
+
+static void one_filesystem_is_counted_once(void **state)
+{
+	spill_to_two(BTRFS_SUPER_MAGIC, 800 * GIB, 800 * GIB);
+	expect_shares(0, 400 * GIB, 400 * GIB);
+	filesystems[2].id = filesystems[1].id;
+	filesystems[2].subvolume = 257;
+	expect_shares(0, 200 * GIB, 200 * GIB);
+	filesystems[1].id = filesystems[2].id = 0; /* with no id, the device tells */
+	expect_shares(0, 200 * GIB, 200 * GIB);
+	setenv("VMEM_DISK_LIMIT", "10%", 1);
+	expect_shares(0, 50 * GIB, 50 * GIB);
+}
+
+static void a_bad_list_is_refused(void **state)
+{
+	config.spill_dir = ".:no/such:.";
+	assert_refused(try_resolve(), ENOENT, "directory no/such (");
+	config.spill_dir = ".::.";
+	assert_refused(try_resolve(), EINVAL, "empty");
+	config.spill_dir = ".:";
+	assert_refused(try_resolve(), EINVAL, "empty");
+	config.spill_dir = ".:.:.:.:.:.:.:.:.:.:.:.:.:.:.:.:.";
+	assert_refused(try_resolve(), EINVAL, "more than 16");
+	config.spill_dir += 2;
+	assert_int_equal(resolve()->disk_shares[15], 450 * GIB / 16);
+}
+
+static void a_list_is_anchored_for_another_program(void **state)
+{
+	char here[PATH_MAX], expected[3 * PATH_MAX];
+
+	assert_non_null(getcwd(here, sizeof(here)));
+	assert_int_equal(chdir(root), 0);
+	setenv("VMEM_SPILL_DIR", "tmp:/tmp:nowhere", 1);
+	assert_refused(vm_spill_dirs_anchor(), ENOENT, "nowhere");
+	setenv("VMEM_SPILL_DIR", "tmp:/tmp:proc", 1);
+	assert_int_equal(vm_spill_dirs_anchor(), 0);
+	snprintf(expected, sizeof(expected), "%1$s/tmp:/tmp:%1$s/proc",
+		 getcwd((char[PATH_MAX]){ 0 }, PATH_MAX));
+	assert_int_equal(chdir(here), 0);
+	assert_string_equal(getenv("VMEM_SPILL_DIR"), expected);
+}
+
+static void the_daily_limit_is_a_plain_size(void **state)
+{
+	assert_int_equal(resolve()->daily_writes, 0);
+	setenv("VMEM_DAILY_WRITE_LIMIT", "0", 1);
+	assert_int_equal(resolve()->daily_writes, 0);
+	setenv("VMEM_DAILY_WRITE_LIMIT", "1.5T", 1);
+	assert_int_equal(vm_limits_spill(resolve()).daily_limit, 1536 * GIB);
+	setenv("VMEM_DAILY_WRITE_LIMIT", "50%", 1);
+	assert_refused(try_resolve(), EINVAL, "not a percentage");
+	setenv("VMEM_DAILY_WRITE_LIMIT", "100", 1);
+	assert_refused(try_resolve(), EINVAL, "too small");
+}
+
 #define TEST(test) cmocka_unit_test_setup_teardown(test, setup, teardown)
 
 int main(void)
@@ -401,6 +497,11 @@ int main(void)
 		TEST(a_missing_or_crowded_directory_is_passed_over),
 		TEST(no_directory_is_an_error_only_if_a_disk_was_asked_for),
 		TEST(a_bad_directory_is_refused_by_name),
+		TEST(directories_share_the_limit_as_evenly_as_they_can),
+		TEST(one_filesystem_is_counted_once),
+		TEST(a_bad_list_is_refused),
+		TEST(a_list_is_anchored_for_another_program),
+		TEST(the_daily_limit_is_a_plain_size),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

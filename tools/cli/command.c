@@ -3,11 +3,39 @@
 #include "cli/command.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "tier/limits.h"
 
+static bool json_starved;
+
+/* Jansson reports a failed allocation as a syntax error, or not at all. */
+static void *allocate_for_json(size_t size)
+{
+	void *block = malloc(size);
+
+	json_starved |= !block;
+	return block;
+}
+
+void command_begin(void)
+{
+	json_set_alloc_funcs(allocate_for_json, free);
+}
+
+int command_end(int status)
+{
+	if (fflush(stdout) != 0 || ferror(stdout)) {
+		vm_error_set("cannot write the output: %m");
+		return command_failed();
+	}
+	return status == STATUS_OK && json_starved ? command_failed() : status;
+}
+
 int command_failed(void)
 {
+	if (json_starved)
+		vm_error_set("out of memory for JSON");
 	fflush(stdout);
 	fprintf(stderr, "vmem: %s\n", vm_error_text());
 	return vm_limits_blamed(vm_error_text()) ? STATUS_USAGE : STATUS_FAILED;
@@ -24,7 +52,7 @@ int command_print_json(json_t *value)
 {
 	if (!value)
 		return vm_fail(ENOMEM, "out of memory for the report");
-	/* A failed write shows when main() flushes the stream. */
+	/* A failed write shows when command_end() flushes the stream. */
 	json_dumpf(value, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
 	putchar('\n');
 	json_decref(value);

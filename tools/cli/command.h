@@ -17,6 +17,10 @@ enum status {
 	STATUS_MISMATCH = 3, /* the run finished, and an output was wrong */
 };
 
+/* Around the whole run. The second fails a run whose output did not all get out. */
+void command_begin(void);
+int command_end(int status);
+
 /* Runs the subcommand that argv[0] names, and returns an enum status. */
 int command_dispatch(int argc, char **argv);
 

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Which directory gets the next slot.
+ *
+ * It is the one with the fewest writes outstanding, and among equals each in turn: so all disks
+ * work at once, and a faster one takes more. One that is full is passed over for a while, and one
+ * that has failed for good, unless no other has a slot.
+ */
+#include "tier/stripes.h"
+
+#include "tier/wear.h"
+
+#define FULL_NS 1000000000
+
+enum health { HEALTHY, FULL, FAILED };
+
+void vm_stripes_init(struct vm_stripes *stripes)
+{
+	*stripes = (struct vm_stripes){ 0 };
+	pthread_mutex_init(&stripes->lock, NULL);
+}
+
+int vm_stripes_add(struct vm_stripes *stripes, uint32_t slots)
+{
+	int err = vm_slots_init(&stripes->each[stripes->count].slots, slots);
+
+	stripes->count += !err;
+	return err;
+}
+
+void vm_stripes_destroy(struct vm_stripes *stripes)
+{
+	for (unsigned int i = 0; i < stripes->count; i++)
+		vm_slots_destroy(&stripes->each[i].slots);
+	pthread_mutex_destroy(&stripes->lock);
+}
+
+static enum health health_of(struct vm_stripe *stripe)
+{
+	if (stripe->failed)
+		return FAILED;
+	if (stripe->full_until && vm_now_ns() >= stripe->full_until)
+		stripe->full_until = 0;
+	/* A full disk still takes writes to blocks that the file has. */
+	if (!stripe->full_until || (!stripe->worn && vm_slots_any_backed(&stripe->slots)))
+		return HEALTHY;
+	return FULL;
+}
+
+static bool take(struct vm_stripes *stripes, uint16_t tried, struct vm_slot *slot)
+{
+	uint64_t least = UINT64_MAX;
+	unsigned int best = 0;
+	bool backed;
+
+	for (unsigned int i = 0; i < stripes->count; i++) {
+		unsigned int at = (stripes->next + i) % stripes->count;
+		struct vm_stripe *stripe = &stripes->each[at];
+		uint64_t cost = (uint64_t)health_of(stripe) << 32 | stripe->awaited;
+
+		if (!(tried >> at & 1) && vm_slots_any(&stripe->slots) && cost < least) {
+			least = cost;
+			best = at;
+		}
+	}
+	if (least == UINT64_MAX)
+		return false;
+	*slot = (struct vm_slot){ .stripe = best, .awaited = true };
+	vm_slots_take(&stripes->each[best].slots, &slot->index, &backed);
+	slot->checksum = backed ? VM_EMPTY_WITH_BLOCKS : VM_EMPTY_WITHOUT_BLOCKS;
+	stripes->each[best].awaited++;
+	stripes->next = best + 1;
+	return true;
+}
+
+static void put(struct vm_stripes *stripes, const struct vm_slot *slot)
+{
+	struct vm_stripe *stripe = &stripes->each[slot->stripe];
+
+	stripe->awaited -= slot->awaited;
+	vm_slots_put(&stripe->slots, slot->index, slot->checksum != VM_EMPTY_WITHOUT_BLOCKS);
+}
+
+bool vm_stripes_take(struct vm_stripes *stripes, struct vm_slot *slot)
+{
+	bool taken;
+
+	pthread_mutex_lock(&stripes->lock);
+	taken = take(stripes, 0, slot);
+	pthread_mutex_unlock(&stripes->lock);
+	return taken;
+}
+
+void vm_stripes_put(struct vm_stripes *stripes, const struct vm_slot *slot)
+{
+	pthread_mutex_lock(&stripes->lock);
+	put(stripes, slot);
+	pthread_mutex_unlock(&stripes->lock);
+}
+
+static void note_refusal(struct vm_stripe *stripe, struct vm_slot *slot, int err)
+{
+	/* The daily limit refuses a write before it starts, so the slot keeps what blocks it had.
+	 */
+	stripe->worn = err == -VM_WORN;
+	if (stripe->worn && slot->checksum != VM_EMPTY_WITHOUT_BLOCKS)
+		slot->checksum = VM_EMPTY_WITH_BLOCKS;
+	else
+		slot->checksum = VM_EMPTY_WITHOUT_BLOCKS;
+	if (stripe->worn || err == -ENOSPC || err == -EDQUOT || err == -EFBIG)
+		stripe->full_until = vm_now_ns() + FULL_NS;
+	else
+		stripe->failed = true;
+}
+
+bool vm_stripes_divert(struct vm_stripes *stripes, struct vm_slot *slot, int err, uint16_t *tried)
+{
+	struct vm_slot other;
+	bool found;
+
+	*tried |= 1U << slot->stripe;
+	pthread_mutex_lock(&stripes->lock);
+	note_refusal(&stripes->each[slot->stripe], slot, err);
+	found = take(stripes, *tried, &other);
+	if (found) {
+		put(stripes, slot);
+		*slot = other;
+	}
+	pthread_mutex_unlock(&stripes->lock);
+	return found;
+}
+
+void vm_stripes_written(struct vm_stripes *stripes, struct vm_slot *slot)
+{
+	pthread_mutex_lock(&stripes->lock);
+	stripes->each[slot->stripe].awaited -= slot->awaited;
+	slot->awaited = false;
+	pthread_mutex_unlock(&stripes->lock);
+}
+
+void vm_stripes_unreadable(struct vm_stripes *stripes, const struct vm_slot *slot)
+{
+	pthread_mutex_lock(&stripes->lock);
+	stripes->each[slot->stripe].failed = true;
+	pthread_mutex_unlock(&stripes->lock);
+}

@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: MIT */
+/* Which directory gets the next slot. Any thread may call; no call makes a system call. */
+#ifndef VM_TIER_STRIPES_H
+#define VM_TIER_STRIPES_H
+
+#include <pthread.h>
+
+#include "tier/spill.h"
+#include "tier/spill_slots.h"
+
+/* What vm_slot.checksum holds while the slot has no good bytes. No checksum has these values. */
+enum { VM_EMPTY_WITHOUT_BLOCKS, VM_EMPTY_WITH_BLOCKS, VM_FIRST_CHECKSUM };
+
+struct vm_stripe {
+	struct vm_slots slots;
+	uint32_t awaited;    /* slots whose first write has not ended */
+	uint64_t full_until; /* vm_now_ns(), or 0 */
+	bool worn;           /* it is full by the daily limit, and not for want of blocks */
+	bool failed;         /* its disk has lost or refused bytes */
+};
+
+struct vm_stripes {
+	pthread_mutex_t lock;
+	unsigned int count;
+	unsigned int next; /* the first among equals */
+	struct vm_stripe each[VM_SPILL_DIRS];
+};
+
+void vm_stripes_init(struct vm_stripes *stripes);
+int vm_stripes_add(struct vm_stripes *stripes, uint32_t slots);
+void vm_stripes_destroy(struct vm_stripes *stripes);
+
+/* False when no slot is free. */
+bool vm_stripes_take(struct vm_stripes *stripes, struct vm_slot *slot);
+void vm_stripes_put(struct vm_stripes *stripes, const struct vm_slot *slot);
+
+/*
+ * A write to @slot gave @err, a negative errno from the file. Adds its directory to @tried, and
+ * swaps the slot for one in a directory that is not there. False if there is none.
+ */
+bool vm_stripes_divert(struct vm_stripes *stripes, struct vm_slot *slot, int err, uint16_t *tried);
+
+/* A write to @slot is over, well or badly. */
+void vm_stripes_written(struct vm_stripes *stripes, struct vm_slot *slot);
+
+void vm_stripes_unreadable(struct vm_stripes *stripes, const struct vm_slot *slot);
+
+#endif

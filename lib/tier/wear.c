@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The count of bytes written in a spill directory today, which is held under a cap.
+ *
+ * It is one line of a file in that directory, "DAY BYTES", which all of a user's processes share
+ * and which outlives them. A write is counted before it starts, so no death escapes the count. The
+ * file is not mapped, since a full disk would then raise SIGBUS.
+ */
+#include "tier/wear.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/size.h"
+#include "tier/spill_file.h"
+
+#define DAY_SECONDS 86400
+#define LINE_SIZE 32 /* always, so that no update cuts or extends the file */
+#define LOCK_TRIES 200
+#define LOCK_PAUSE_US 50
+#define KEPT_FOR_READS 16 /* one part in so many of the cap */
+#define NAME ".vmem-writes-%u"
+#define MOST (INT64_MAX / 4)
+#define SETTING "VMEM_DAILY_WRITE_LIMIT (--daily-write-limit)"
+
+int64_t vm_wear_day(void)
+{
+	return time(NULL) / DAY_SECONDS;
+}
+
+/* The directory may be open to all, so the name may be another user's trap. */
+static int open_count(const char *dir, int flags)
+{
+	char path[PATH_MAX + 32];
+	struct stat status;
+	int fd;
+
+	snprintf(path, sizeof(path), "%s/" NAME, dir, geteuid());
+	fd = open(path, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+	fd = vm_fd_above_stdio(fd < 0 ? -errno : fd);
+	if (fd < 0)
+		return fd;
+	if (!fstat(fd, &status) && S_ISREG(status.st_mode) && status.st_nlink == 1 &&
+	    status.st_uid == geteuid())
+		return fd;
+	close(fd);
+	return -EPERM;
+}
+
+int vm_wear_open(struct vm_wear *wear, const char *dir, uint64_t cap)
+{
+	*wear = (struct vm_wear){ 0 };
+	if (!cap)
+		return 0;
+	wear->fd = open_count(dir, O_RDWR | O_CREAT);
+	if (wear->fd < 0)
+		return vm_fail(-wear->fd,
+			       "cannot count the day's writes in " VM_DIR "/" NAME
+			       " (%s): it must be a plain "
+			       "file of your own; remove it, or unset " SETTING,
+			       dir, geteuid(), strerror(-wear->fd));
+	wear->cap = vm_min(cap, MOST);
+	pthread_mutex_init(&wear->lock, NULL);
+	return 0;
+}
+
+/* Another process holds it for microseconds, unless it was stopped just then. */
+static bool lock_file(const struct vm_wear *wear)
+{
+	for (int tries = wear->owed ? 1 : LOCK_TRIES; flock(wear->fd, LOCK_EX | LOCK_NB);) {
+		/* A filesystem with no locks still keeps the count of one process at a time. */
+		if (errno != EWOULDBLOCK)
+			return true;
+		if (!--tries)
+			return false;
+		usleep(LOCK_PAUSE_US);
+	}
+	return true;
+}
+
+static int64_t read_count(struct vm_wear *wear)
+{
+	int64_t day = vm_wear_day();
+	char line[LINE_SIZE + 1] = "", *rest;
+	int64_t bytes = 0;
+
+	if (day != wear->day)
+		wear->owed = 0;
+	wear->day = day;
+	if (pread(wear->fd, line, LINE_SIZE, 0) > 0 && strtoll(line, &rest, 10) == day)
+		bytes = (int64_t)vm_min(strtoull(rest, NULL, 10), MOST);
+	return bytes + wear->owed > 0 ? bytes + wear->owed : 0;
+}
+
+static bool write_count(const struct vm_wear *wear, int64_t bytes)
+{
+	char line[2 * LINE_SIZE];
+
+	snprintf(line, sizeof(line), "%-10" PRId64 " %20" PRId64 "\n", wear->day,
+		 bytes > 0 ? bytes : 0);
+	return pwrite(wear->fd, line, LINE_SIZE, 0) == LINE_SIZE;
+}
+
+/* Adds @change, unless the count would then pass @most. */
+static bool add(struct vm_wear *wear, int64_t change, uint64_t most)
+{
+	bool locked, fits;
+	int64_t bytes;
+
+	pthread_mutex_lock(&wear->lock);
+	locked = lock_file(wear);
+	bytes = read_count(wear) + change;
+	fits = change <= 0 || (uint64_t)bytes <= most;
+	if (fits)
+		wear->owed = locked && write_count(wear, bytes) ? 0 : wear->owed + change;
+	if (locked)
+		flock(wear->fd, LOCK_UN);
+	pthread_mutex_unlock(&wear->lock);
+	return fits;
+}
+
+void vm_wear_close(struct vm_wear *wear)
+{
+	if (!wear->cap)
+		return;
+	if (wear->owed)
+		add(wear, 0, 0);
+	close(wear->fd);
+	pthread_mutex_destroy(&wear->lock);
+}
+
+uint64_t vm_wear_allowance(uint64_t cap)
+{
+	return cap - cap / KEPT_FOR_READS;
+}
+
+int vm_wear_charge(struct vm_wear *wear, uint32_t bytes, bool for_read)
+{
+	if (!wear->cap || add(wear, bytes, for_read ? wear->cap : vm_wear_allowance(wear->cap)))
+		return 0;
+	return -VM_WORN;
+}
+
+void vm_wear_refund(struct vm_wear *wear, uint32_t bytes)
+{
+	if (wear->cap && bytes)
+		add(wear, -(int64_t)bytes, 0);
+}
+
+uint64_t vm_wear_today(const char *dir)
+{
+	struct vm_wear wear = { .fd = open_count(dir, O_RDONLY) };
+	uint64_t bytes;
+
+	if (wear.fd < 0)
+		return 0;
+	bytes = read_count(&wear);
+	close(wear.fd);
+	return bytes;
+}
+
+int vm_wear_fail(const char *dir, uint64_t cap)
+{
+	time_t now = time(NULL), midnight = (now / DAY_SECONDS + 1) * DAY_SECONDS;
+	unsigned int minutes = vm_div_up(midnight - now, 60);
+	struct tm date = { 0 };
+
+	gmtime_r(&midnight, &date);
+	return vm_fail(
+		EDQUOT,
+		"spill directory " VM_DIR " has reached its limit of %s of writes a day; "
+		"writing resumes at %d-%02d-%02d 00:00 UTC, in %u h %u min: wait, or raise " SETTING,
+		dir, VM_SIZE(cap), date.tm_year + 1900, date.tm_mon + 1, date.tm_mday, minutes / 60,
+		minutes % 60);
+}
