@@ -128,26 +128,37 @@ static int choose(const struct bench **chosen, size_t *count)
 	return *count ? 0 : vm_fail(EINVAL, "--only names no benchmark");
 }
 
+static bool nth_bench(size_t index, struct member *member)
+{
+	const struct bench *bench = benches;
+
+	while (bench && index--)
+		bench = bench->next;
+	if (bench)
+		*member = (struct member){ bench->name, bench->summary };
+	return bench != NULL;
+}
+
 static bool parse(int argc, char **argv, struct arguments *arguments, int *status)
 {
-	char about[4096] =
-		"Runs every benchmark and prints one table: vmem's figure, a baseline's, the hardware's\n"
-		"limit from the same run, and the ratio. One that cannot run here says why, and the rest\n"
-		"go on. vmem bench NAME runs one alone, with flags of its own.\n"
-		"\n"
-		"Benchmarks:";
-	const struct usage usage = {
+	struct usage usage = {
 		.command = "bench",
-		.about = about,
+		.about =
+			"Runs every benchmark and prints one table: vmem's figure, a baseline's, the\n"
+			"hardware's limit from the same run, and the ratio. One that cannot run here says\n"
+			"why, and the rest go on. With a NAME it runs that one, which has flags of its own.",
 		.examples = "  vmem bench --spill-dir /mnt/ssd\n"
 			    "  vmem bench --only link,placement --json\n"
 			    "  vmem bench paging --help\n",
 		.flags = flags,
+		.members = "Benchmarks",
+		.member = nth_bench,
 	};
 
-	for (const struct bench *bench = benches; bench; bench = bench->next)
-		snprintf(about + strlen(about), sizeof(about) - strlen(about), "\n  %-10s %s",
-			 bench->name, bench->summary);
+	/* The help shows the name that bench_main() has found none of. */
+	for (int i = 1; i < argc; i++)
+		if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0)
+			usage.operand = "[NAME]";
 	return flags_parse(&usage, argc, argv, arguments, status);
 }
 
