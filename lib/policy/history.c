@@ -2,26 +2,14 @@
 /* Which pages the next leases will name. */
 #include "policy/history.h"
 
+#include <string.h>
+
+#include "policy/log.h"
+
 #define BEHIND 2 /* how far from its predicted place a lease may turn up, in leases */
 #define AHEAD 4
 #define SKIP_SHARE 16 /* of a cycle: what a program may skip, once the cycle is known */
-#define ASIDE_SHARE 8 /* of a cycle: a page that was used so recently is a busy one */
 #define MOST_ASIDES 128
-#define CONTEXT_SHIFT 4 /* so a context forgets a lease after 16 more */
-#define CONFIDENT 2
-#define CERTAIN 8
-#define HORIZON 4096 /* leases that are predicted at once */
-
-static const struct vm_logged_lease *logged(const struct vm_history *history, uint64_t lease)
-{
-	return &history->log[lease % VM_HISTORY_LEASES];
-}
-
-static bool remembered(const struct vm_history *history, uint64_t lease)
-{
-	return lease && lease <= history->latest && history->latest - lease < VM_HISTORY_LEASES &&
-	       history->key_count - logged(history, lease)->start <= VM_HISTORY_PAGES;
-}
 
 void vm_history_begin(struct vm_history *history)
 {
@@ -52,16 +40,16 @@ void vm_history_add(struct vm_history *history, uint64_t key, uint64_t *last_lea
 	*last_lease = history->latest * VM_HISTORY_PAGES + place;
 }
 
+void vm_history_on_stream(struct vm_history *history, uint64_t stream)
+{
+	history->stream = stream;
+}
+
 static void advance(struct vm_history *history, uint64_t leases)
 {
 	history->next += leases;
 	history->progress += leases;
 	history->confidence = vm_min(history->confidence + 1, CERTAIN);
-}
-
-static uint64_t end_of(const struct vm_history *history, uint64_t lease)
-{
-	return lease == history->latest ? history->key_count : logged(history, lease + 1)->start;
 }
 
 static uint64_t pages_of(const struct vm_history *history, uint64_t lease)
@@ -78,8 +66,7 @@ static uint64_t successor(const struct vm_history *history, uint64_t seen)
 	return seen + (2 * pages_of(history, history->latest) > pages_of(history, seen));
 }
 
-/* The latest lease repeats @lease, so its pages should come round as they did then. */
-static void inherit_reuses(struct vm_history *history, uint64_t lease)
+void vm_log_inherit_reuses(struct vm_history *history, uint64_t lease)
 {
 	uint64_t from = logged(history, lease)->start, to = logged(history, history->latest)->start;
 
@@ -99,8 +86,8 @@ static bool follow(struct vm_history *history)
 		return false;
 	if (!busy)
 		history->asides = 0;
-	if (logged(history, next)->signature == logged(history, history->latest)->signature) {
-		inherit_reuses(history, next);
+	if (repeats(history, next)) {
+		vm_log_inherit_reuses(history, next);
 		history->came_true = true;
 		advance(history, 1);
 		return true;
@@ -114,20 +101,19 @@ static bool follow(struct vm_history *history)
 	return true;
 }
 
-/* Files the latest lease under its context, and returns the one that last had the same, or 0. */
-static uint64_t swap_context(struct vm_history *history)
+uint64_t vm_log_swap_context(struct vm_history *history, enum vm_context_kind kind, uint64_t before)
 {
 	struct vm_logged_lease *latest = &history->log[history->latest % VM_HISTORY_LEASES];
-	uint64_t context = (logged(history, history->latest - 1)->context << CONTEXT_SHIFT) +
-			   latest->signature;
-	uint16_t *slot = &history->by_context[vm_mix(context) % VM_HISTORY_CONTEXTS];
+	uint64_t context =
+		(logged(history, before)->contexts[kind] << CONTEXT_SHIFT) + latest->signature;
+	uint16_t *slot = &history->by_context[kind][vm_mix(context) % VM_HISTORY_CONTEXTS];
 	uint64_t twin = history->latest - (history->latest - *slot) % VM_HISTORY_LEASES;
 
-	latest->context = context;
+	latest->contexts[kind] = context;
 	*slot = history->latest % VM_HISTORY_LEASES;
 	if (twin == history->latest || !remembered(history, twin))
 		return 0;
-	return logged(history, twin)->context == context ? twin : 0;
+	return logged(history, twin)->contexts[kind] == context ? twin : 0;
 }
 
 static void leap(struct vm_history *history, uint64_t next)
@@ -137,14 +123,15 @@ static void leap(struct vm_history *history, uint64_t next)
 	history->asides = 0;
 }
 
-void vm_history_end(struct vm_history *history)
+static void find_place(struct vm_history *history)
 {
-	uint64_t seen = history->oldest, twin = swap_context(history);
+	uint64_t seen = history->oldest;
+	uint64_t twin = vm_log_swap_context(history, VM_OF_ALL, history->latest - 1);
 
 	if (follow(history))
 		return;
 	if (twin) {
-		inherit_reuses(history, twin);
+		vm_log_inherit_reuses(history, twin);
 		leap(history, twin + 1);
 		return;
 	}
@@ -156,21 +143,42 @@ void vm_history_end(struct vm_history *history)
 		leap(history, successor(history, seen));
 }
 
+void vm_history_end(struct vm_history *history)
+{
+	uint64_t progress = history->progress;
+	bool came_true = false, by_strands;
+
+	find_place(history);
+	by_strands = vm_strands_follow(history, &came_true);
+	if (by_strands) {
+		history->progress = progress + 1;
+		history->came_true = came_true;
+	}
+	if (by_strands != history->by_strands)
+		history->progress += 2 * HORIZON;
+	history->by_strands = by_strands;
+}
+
 struct vm_outlook vm_history_outlook(const struct vm_history *history, size_t index)
 {
 	uint64_t place = (logged(history, history->latest)->start + index) % VM_HISTORY_PAGES;
 
-	return (struct vm_outlook){ history->reuses[place], history->came_true };
+	return (struct vm_outlook){ history->reuses[place], history->came_true,
+				    history->by_strands };
 }
 
 bool vm_history_confident(const struct vm_history *history)
 {
+	if (history->by_strands)
+		return vm_strands_confident(history);
 	return history->confidence >= CONFIDENT && remembered(history, history->next);
 }
 
 void vm_history_rewind(const struct vm_history *history, struct vm_forecast *forecast, uint64_t due)
 {
-	if (due <= history->progress || due > forecast->due)
+	if (history->by_strands && due > history->progress)
+		memset(forecast->readers, 0, sizeof(forecast->readers));
+	if (history->by_strands || due <= history->progress || due > forecast->due)
 		return;
 	forecast->due = due;
 	forecast->position = logged(history, history->next + (due - history->progress - 1))->start;
@@ -179,6 +187,8 @@ void vm_history_rewind(const struct vm_history *history, struct vm_forecast *for
 bool vm_history_predict(const struct vm_history *history, struct vm_forecast *forecast,
 			uint64_t *key)
 {
+	if (history->by_strands)
+		return vm_strands_predict(history, forecast, key);
 	if (!vm_history_confident(history))
 		return false;
 	if (forecast->due <= history->progress) {

@@ -6,6 +6,7 @@
  * came after this lease last time is predicted to come after it now. Leases need not repeat
  * exactly, since a lease is also recognised by the page of it that was used longest ago. Where
  * pages are used several times in a cycle that misleads, and the latest leases together tell.
+ * Streams that interleave differently each time are followed one by one (strands.c).
  */
 #ifndef VM_POLICY_HISTORY_H
 #define VM_POLICY_HISTORY_H
@@ -16,6 +17,20 @@
 #define VM_HISTORY_PAGES (1 << 21)  /* and the pages that its leases may name, counting repeats */
 #define VM_HISTORY_CONTEXTS (1 << 17)
 
+#define VM_STRANDS 8 /* streams that are followed at once */
+
+enum vm_context_kind { VM_OF_ALL, VM_OF_STREAM, VM_CONTEXT_KINDS };
+
+/* One stream's place in the log. */
+struct vm_strand {
+	uint64_t stream;
+	uint64_t latest;   /* its own lease; 0 if the strand is unused */
+	uint64_t match;    /* the logged lease that this one resembles */
+	uint64_t progress; /* as the history's, in the stream's own leases */
+	uint32_t pace;     /* the mean of all leases for each of its own */
+	unsigned int confidence;
+};
+
 /* Leases are numbered from 1. All zeros is an empty history. */
 struct vm_history {
 	uint64_t keys[VM_HISTORY_PAGES];
@@ -24,9 +39,11 @@ struct vm_history {
 	struct vm_logged_lease {
 		uint64_t start; /* in `keys`, not yet wrapped */
 		uint64_t signature;
-		uint64_t context; /* a hash of the signatures up to this one, the last 16 */
+		uint64_t contexts[VM_CONTEXT_KINDS]; /* hashes of the last 16 signatures */
+		uint32_t heir; /* leases until the next of its stream; 0 before that */
 	} log[VM_HISTORY_LEASES];
-	uint16_t by_context[VM_HISTORY_CONTEXTS]; /* the place in `log` of each one's latest */
+	/* The place in `log` of each one's latest. */
+	uint16_t by_context[VM_CONTEXT_KINDS][VM_HISTORY_CONTEXTS];
 	uint64_t key_count;
 	uint64_t latest;
 
@@ -37,18 +54,33 @@ struct vm_history {
 	uint64_t asides; /* unforeseen leases of busy pages, since the last of any other */
 
 	uint64_t oldest; /* of the lease being logged: the earliest last use of any of its pages */
+	uint64_t stream; /* likewise */
+
+	struct vm_strand strands[VM_STRANDS];
+	uint64_t mingled_until;
+	uint32_t misses; /* the recent share of leases that `next` did not foresee */
+	uint32_t strand_misses;
+	bool by_strands; /* they predict, and `progress` counts leases */
 };
 
 /* What the history says of one use of a page. */
 struct vm_outlook {
 	uint32_t reuse; /* in how many leases it should be used again; 0 if unknown */
 	bool foreseen;  /* this use was predicted */
+	bool fulfils;   /* it ends the page's prediction, whose `due` was only a bound */
 };
 
 /* A reader's place among the predictions. All zeros is the start. */
 struct vm_forecast {
 	uint64_t due; /* the prediction has come true, or failed, once progress reaches this */
 	uint64_t position;
+
+	struct vm_strand_reader {
+		uint64_t due; /* by its strand's progress */
+		uint64_t lease;
+		uint64_t position;
+	} readers[VM_STRANDS];
+	unsigned int strand; /* whose position that is */
 };
 
 /*
@@ -58,6 +90,9 @@ struct vm_forecast {
 void vm_history_begin(struct vm_history *history);
 void vm_history_add(struct vm_history *history, uint64_t key, uint64_t *last_lease);
 void vm_history_end(struct vm_history *history);
+
+/* Before vm_history_end(): the stream of this lease, and of later ones until it is said again. */
+void vm_history_on_stream(struct vm_history *history, uint64_t stream);
 
 /* Of the latest lease's page number @index. */
 struct vm_outlook vm_history_outlook(const struct vm_history *history, size_t index);

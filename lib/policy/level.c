@@ -498,6 +498,8 @@ bool vm_level_use_foreseen(struct vm_level *level, struct vm_entry *entry,
 	}
 	earn_credit(level, entry);
 	entry->reuse = outlook.reuse;
+	if (outlook.fulfils)
+		entry->due = 0;
 	return vm_level_use(level, entry);
 }
 

@@ -103,8 +103,9 @@ int launches_name(struct launches *trace, struct range range)
 
 int launches_lease(struct launches *trace, double microseconds)
 {
-	return close_event(trace,
-			   (struct event){ .kind = EVENT_LEASE, .microseconds = microseconds });
+	return close_event(trace, (struct event){ .kind = EVENT_LEASE,
+						  .microseconds = microseconds,
+						  .stream = trace->stream });
 }
 
 int launches_step(struct launches *trace)

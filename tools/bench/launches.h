@@ -25,6 +25,7 @@ struct ranges {
 struct event {
 	enum { EVENT_LEASE, EVENT_FREE, EVENT_STEP } kind;
 	double microseconds;
+	uint64_t stream;
 	size_t first; /* of its ranges */
 	size_t count;
 };
@@ -40,6 +41,7 @@ struct launches {
 	struct ranges
 		extents;      /* whole pages, in order: each holds an allocation or several small */
 	struct range packing; /* what is left of the page that small allocations share */
+	uint64_t stream;      /* of the next lease */
 	uint64_t space;
 	uint64_t live_bytes;
 	uint64_t peak_bytes;
@@ -50,10 +52,17 @@ void launches_destroy(struct launches *trace);
 /* Reads a file, or the standard input for "-". */
 int launches_read(struct launches *trace, const char *path);
 
-#define LAUNCHES_GENERATED "cycle|phases|turns|varying|streams|experts|million|million-random"
+#define LAUNCHES_GENERATED \
+	"cycle|phases|turns|varying|drafts|streams|trainers|experts|topics|million|million-random"
+
+struct recipe {
+	uint64_t steps;
+	uint64_t seed;  /* of what happens */
+	uint64_t shape; /* of the models: 0 is the usual one, and any other is drawn at random */
+};
 
 /* @name is one of the above. The same arguments give the same trace. */
-int launches_generate(struct launches *trace, const char *name, uint64_t steps, uint64_t seed);
+int launches_generate(struct launches *trace, const char *name, struct recipe recipe);
 
 /* Repeats the last step until there are @steps. */
 int launches_extend(struct launches *trace, uint64_t steps);

@@ -76,9 +76,7 @@ static int read_number(struct reader *reader, const char *what, uint64_t *value)
 
 static int read_stream(struct reader *reader)
 {
-	uint64_t stream;
-
-	return read_number(reader, "a stream's number", &stream);
+	return read_number(reader, "a stream's number", &reader->trace->stream);
 }
 
 static int find(struct reader *reader, uint64_t id, struct allocation **allocation)

@@ -15,12 +15,15 @@
 static bool generate;
 static uint64_t steps;
 static uint64_t seed = 1;
+static uint64_t shape;
 
 static const struct flag flags[] = {
 	FLAG_NUMBER("steps", &steps, 1, 100000,
 		    "repeat the last step until there are N; a generated trace has 40"),
 	FLAG_SWITCH("generate", &generate, "TRACE is not a file, but one of the names above"),
 	FLAG_NUMBER("seed", &seed, 0, UINT32_MAX, "of a generated trace"),
+	FLAG_NUMBER("shape", &shape, 0, UINT32_MAX,
+		    "of its models: any but 0 draws their sizes at random"),
 	FLAG_END,
 };
 
@@ -68,7 +71,9 @@ static int load_trace(struct launches *trace, const char *operand)
 	int err;
 
 	if (generate)
-		return launches_generate(trace, operand, steps ? steps : GENERATED_STEPS, seed);
+		return launches_generate(
+			trace, operand,
+			(struct recipe){ steps ? steps : GENERATED_STEPS, seed, shape });
 	err = launches_read(trace, operand);
 	return err ? err : launches_extend(trace, steps);
 }

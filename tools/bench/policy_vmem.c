@@ -181,6 +181,7 @@ static void replay_event(struct model *model, const struct event *event, bool pr
 		return;
 	}
 	model->outcome->page_uses += count;
+	vm_history_on_stream(&model->history, event->stream);
 	start = acquire(model, named, count);
 	if (prefetch)
 		prefetch_pages(model);
