@@ -65,6 +65,12 @@ struct stretch {
 	}
 };
 
+/* A plain store: PCIe may have no atomics. */
+DEVICE void raise_flag(uint64_t address)
+{
+	*static_cast<volatile uint32_t *>(__cvta_global_to_generic(address)) = 1;
+}
+
 DEVICE void atomic_xor(uint64_t address, uint32_t word)
 {
 	atomicXor(static_cast<uint32_t *>(__cvta_global_to_generic(address)), word);
@@ -114,6 +120,11 @@ DEVICE void copy_wait()
 DEVICE void sync_block()
 {
 	__syncthreads();
+}
+
+DEVICE uint32_t count_bits(uint32_t word)
+{
+	return __popc(word);
 }
 
 DEVICE uint32_t bits_of(float x)

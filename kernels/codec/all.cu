@@ -1,3 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* The pager's kernels. Every pager loads them, so they are a small module of their own. */
+#include "kernels/codec/decode.cu"
+#include "kernels/codec/encode.cu"
 #include "kernels/codec/survey.cu"

@@ -16,6 +16,11 @@ enum {
 	/* A digest is this many 64-bit sums. Each uses the key of the one before, a word later. */
 	DIGEST_SUMS = 4,
 	DIGEST_WORDS = 2 * DIGEST_SUMS,
+
+	MEASURE_TILES = 4, /* for a block */
+	/* Shared memory. Measuring needs no ring. */
+	CODEC_SUMS_BYTES = 256,
+	CODEC_RING_BYTES = 32 << 10,
 };
 
 /* Random words: for a lane's data, for the digests of a warp's lanes, and of a block's warps. */
@@ -30,6 +35,26 @@ struct survey_params {
 	uint64_t digests; /* uint64_t [block][DIGEST_SUMS] */
 	uint64_t nonzero; /* uint8_t [block] */
 	struct survey_keys keys;
+};
+
+struct measure_params {
+	uint64_t page;
+	uint64_t sizes; /* uint32_t [grid row][strip] */
+};
+
+struct page_encode_params {
+	uint64_t page;
+	uint64_t coded;
+	uint32_t size;
+	uint32_t ends[CODED_STRIPS];
+};
+
+struct page_decode_params {
+	uint64_t page;
+	uint64_t coded;
+	uint64_t damaged; /* uint32_t */
+	uint32_t size;
+	uint32_t coded_bytes;
 };
 
 #endif

@@ -5,20 +5,26 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
-#include <vmem/vmem.h>
 
-#include "base/error.h"
 #include "base/util.h"
+#include "codec/checks.h"
 #include "driver/launch.h"
 #include "kernels/codec/params.h"
 #include "kernels/image.h"
 
 #define MAX_BLOCKS (VM_CODEC_MAX_BYTES / SURVEY_BLOCK_BYTES)
 
+/* What one row of blocks measures. */
+#define MEASURED_BYTES (CODED_STRIPS * MEASURE_TILES * TILE_BYTES)
+
+/* A kernel crosses the link some 8% slower than a copy, and takes multiprocessors to do it. */
+#define WORTHWHILE(size) ((size) / 8 * 7)
+
 /* Where the blocks of one survey report. */
 struct desk {
 	uint64_t digests[MAX_BLOCKS * DIGEST_SUMS];
 	uint8_t nonzero[MAX_BLOCKS];
+	uint32_t sizes[VM_CODEC_MAX_BYTES / MEASURED_BYTES][CODED_STRIPS];
 };
 
 /* Pinned RAM, which the GPU sees at the same address. */
@@ -34,10 +40,12 @@ struct final_key {
 	unsigned __int128 digests[MAX_BLOCKS * DIGEST_SUMS];
 };
 
+enum kernel { SURVEY, MEASURE, ENCODE, DECODE, KERNELS };
+
 struct vm_codec {
 	const struct vm_cuda *cu;
 	CUmodule module;
-	CUfunction survey;
+	CUfunction functions[KERNELS];
 	struct reports *reports;
 	struct {
 		uint32_t size;
@@ -66,7 +74,14 @@ static int draw_key(void *key, size_t size)
 /* Asking for a function loads it, which a first launch would do by draining the context. */
 static int find_functions(struct vm_codec *codec)
 {
-	return VM_CU(codec->cu, ModuleGetFunction, &codec->survey, codec->module, "vmem_survey");
+	static const char *const names[KERNELS] = { "vmem_survey", "vmem_measure",
+						    "vmem_page_encode", "vmem_page_decode" };
+	int err = 0;
+
+	for (int i = 0; i < KERNELS && !err; i++)
+		err = VM_CU(codec->cu, ModuleGetFunction, &codec->functions[i], codec->module,
+			    names[i]);
+	return err;
 }
 
 int vm_codec_open(const struct vm_gpu *gpu, struct vm_codec **codec)
@@ -108,11 +123,15 @@ void vm_codec_close(struct vm_codec *codec)
 	free(codec);
 }
 
-static int check_page(CUdeviceptr page, uint32_t size)
+static int start_measuring(struct vm_codec *codec, unsigned int desk, CUdeviceptr page,
+			   uint32_t size, CUstream stream)
 {
-	if (!size || size > VM_CODEC_MAX_BYTES || size % VMEM_PAGE_SIZE || page % CHUNK_BYTES)
-		return vm_fail(EINVAL, "%u bytes at %#llx are not a page", size, page);
-	return 0;
+	const struct vm_shape shape = { { CODED_STRIPS, size / MEASURED_BYTES },
+					CODED_GROUPS,
+					CODEC_SUMS_BYTES };
+	struct measure_params params = { page, (uintptr_t)codec->reports->desks[desk].sizes };
+
+	return vm_launch(codec->cu, codec->functions[MEASURE], &shape, &params, stream);
 }
 
 int vm_survey_start(struct vm_codec *codec, unsigned int desk, CUdeviceptr page, uint32_t size,
@@ -121,7 +140,7 @@ int vm_survey_start(struct vm_codec *codec, unsigned int desk, CUdeviceptr page,
 	const struct vm_shape shape = { { size / SURVEY_BLOCK_BYTES, 1 },
 					SURVEY_THREADS,
 					SURVEY_SHARED_BYTES };
-	int err = check_page(page, size);
+	int err = vm_check_page_size(size);
 
 	if (err)
 		return err;
@@ -130,7 +149,8 @@ int vm_survey_start(struct vm_codec *codec, unsigned int desk, CUdeviceptr page,
 	codec->params.page = page;
 	codec->params.digests = (uintptr_t)codec->reports->desks[desk].digests;
 	codec->params.nonzero = (uintptr_t)codec->reports->desks[desk].nonzero;
-	return vm_launch(codec->cu, codec->survey, &shape, &codec->params, stream);
+	err = vm_launch(codec->cu, codec->functions[SURVEY], &shape, &codec->params, stream);
+	return err || !measure ? err : start_measuring(codec, desk, page, size, stream);
 }
 
 /* Multiply, add and shift: two inputs agree with probability 2^-64 (Dietzfelbinger, 1996). */
@@ -141,6 +161,19 @@ static uint64_t join_digests(const struct final_key *key, const uint64_t *digest
 	for (uint32_t i = 0; i < size / SURVEY_BLOCK_BYTES * DIGEST_SUMS; i++)
 		sum += key->digests[i] * digests[i];
 	return sum >> 64;
+}
+
+static void make_plan(const struct desk *reported, uint32_t size, struct vm_plan *plan)
+{
+	uint32_t end = CODED_DIRECTORY_BYTES;
+
+	for (uint32_t strip = 0; strip < CODED_STRIPS; strip++) {
+		for (uint32_t row = 0; row < size / MEASURED_BYTES; row++)
+			end += reported->sizes[row][strip];
+		end = vm_round_up(end, CODED_ALIGNMENT);
+		plan->ends[strip] = end;
+	}
+	plan->coded_bytes = end <= WORTHWHILE(size) ? end : 0;
 }
 
 void vm_survey_read(const struct vm_codec *codec, unsigned int desk, struct vm_findings *findings)
@@ -154,6 +187,49 @@ void vm_survey_read(const struct vm_codec *codec, unsigned int desk, struct vm_f
 	for (size_t i = 0; i < ARRAY_SIZE(codec->keys); i++)
 		findings->fingerprint.words[i] =
 			join_digests(&codec->keys[i], reported->digests, size);
+	if (codec->asked[desk].measured)
+		make_plan(reported, size, &findings->plan);
+}
+
+static const struct vm_shape a_block_a_strip = { { CODED_STRIPS, 1 },
+						 CODED_GROUPS,
+						 CODEC_SUMS_BYTES + CODEC_RING_BYTES };
+
+static bool is_plan(const struct vm_plan *plan)
+{
+	uint32_t start = CODED_DIRECTORY_BYTES;
+
+	for (uint32_t strip = 0; strip < CODED_STRIPS; start = plan->ends[strip++]) {
+		if (!coded_strip_fits(start, plan->ends[strip], plan->coded_bytes))
+			return false;
+	}
+	return start == plan->coded_bytes;
+}
+
+int vm_encode(struct vm_codec *codec, CUdeviceptr coded, CUdeviceptr page, uint32_t size,
+	      const struct vm_plan *plan, CUstream stream)
+{
+	struct page_encode_params params = { .page = page, .coded = coded, .size = size };
+	int err = vm_check_page_size(size);
+
+	if (err)
+		return err;
+	if (!is_plan(plan))
+		return vm_fail(EINVAL, "no survey planned to compress this page");
+	memcpy(params.ends, plan->ends, sizeof(params.ends));
+	return vm_launch(codec->cu, codec->functions[ENCODE], &a_block_a_strip, &params, stream);
+}
+
+int vm_decode(struct vm_codec *codec, CUdeviceptr page, uint32_t size, CUdeviceptr coded,
+	      uint32_t coded_bytes, CUstream stream)
+{
+	struct page_decode_params params = { page, coded, (uintptr_t)&codec->reports->damaged, size,
+					     coded_bytes };
+	int err = vm_check_coded_sizes(size, coded_bytes);
+
+	if (err)
+		return err;
+	return vm_launch(codec->cu, codec->functions[DECODE], &a_block_a_strip, &params, stream);
 }
 
 bool vm_codec_damaged(const struct vm_codec *codec)

@@ -62,14 +62,15 @@ DEVICE const char *readable(uint64_t address, size_t size, bool counts = true)
 	return shadow;
 }
 
-DEVICE char *writable(uint64_t address, size_t size)
+DEVICE char *writable(uint64_t address, size_t size, bool ordered = true)
 {
 	const sim_window &range = window_of(current->engine, address, size);
 	char *shadow = range.shadow + (address - range.start);
 
 	if (!range.writable)
 		fault(CUDA_ERROR_ILLEGAL_ADDRESS);
-	TELL_TSAN(write, shadow, size);
+	if (ordered)
+		TELL_TSAN(write, shadow, size);
 	return shadow;
 }
 
@@ -181,6 +182,14 @@ struct stretch {
 	}
 };
 
+/* It may race with the CPU's loads and with other launches, so TSan is not told. */
+DEVICE void raise_flag(uint64_t address)
+{
+	char *flag = sim::writable(address, sizeof(uint32_t), false);
+
+	__atomic_store_n(reinterpret_cast<uint32_t *>(flag), 1, __ATOMIC_RELAXED);
+}
+
 DEVICE void atomic_xor(uint64_t address, uint32_t word)
 {
 	__atomic_fetch_xor(reinterpret_cast<uint32_t *>(sim::writable(address, sizeof(word))), word,
@@ -247,6 +256,11 @@ DEVICE float unpack(uint32_t word, int half)
 DEVICE uint32_t halves(uint32_t low, uint32_t high, int half)
 {
 	return half ? low >> 16 | (high & 0xffff0000) : (low & 0xffff) | high << 16;
+}
+
+DEVICE uint32_t count_bits(uint32_t word)
+{
+	return __builtin_popcount(word);
 }
 
 DEVICE uint32_t and_or(uint32_t a, uint32_t b, uint32_t c)
