@@ -22,6 +22,8 @@ table() {
 		test     jq                program jq
 		test     xz-utils          program xz
 		test     valgrind          program valgrind
+		fuzz     clang             program ${FUZZ_CC:-clang}
+		fuzz     libclang-rt-dev   runtime fuzzer
 		lint     clang-format      program ${CLANG_FORMAT:-clang-format}
 		lint     clang-tidy        program ${CLANG_TIDY:-clang-tidy}
 		lint     shellcheck        program shellcheck
@@ -45,6 +47,8 @@ table() {
 present() {
 	case $1 in
 	program) command -v "${2%% *}" ;;
+	runtime) echo "void LLVMFuzzerTestOneInput(void) {}" |
+		${FUZZ_CC:-clang} -fsanitize="$2" -x c - -o /dev/null ;;
 	header) echo "#include <$2>" | ${CC:-cc} ${CPPFLAGS:-} -E -x c - ;;
 	static) command -v "$2" && ! ldd "$(command -v "$2")" ;;
 	module) python3 -c "import $2" ;;
