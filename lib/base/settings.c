@@ -30,6 +30,8 @@ const struct vm_setting vm_settings[VM_SET_COUNT] = {
 		"share memory through the kernel module (default: if it is loaded)" },
 	[VM_SET_STATS] = { "stats", "VMEM_STATS", VM_KIND_PATH, "FILE",
 		"write statistics as JSON at exit; %p is the process id" },
+	[VM_SET_TRACE] = { "trace", "VMEM_TRACE", VM_KIND_PATH, "FILE",
+		"write a timeline that Perfetto opens; %p is the process id" },
 	[VM_SET_VALIDATE] = { "validate", "VMEM_VALIDATE", VM_KIND_SWITCH, "0|1",
 		"check the pager's invariants after every step (slow)" },
 	[VM_SET_SIM] = { "sim", "VMEM_SIM", VM_KIND_SWITCH, "0|1",

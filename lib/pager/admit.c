@@ -244,6 +244,7 @@ static void be_courteous(struct vmem *vm, struct vmem_lease *lease, bool *waited
 		if (!until || (!faults && !needs_of(vm, lease).unheld))
 			break;
 		*waited = true;
+		vm_watch_stall(vm, lease);
 		vm_cond_wait_ns(&vm->changed, &vm->lock, until - now);
 	}
 	deadline = vm_now_ns() + FAULT_GRACE_NS;
@@ -307,6 +308,7 @@ static int await_verdict(struct vmem *vm, struct vmem_lease *lease, struct needs
 			self.pause = 4 * COURTESY_NS;
 			vm_list_push_back(&vm->entrants, &self.link);
 			*waited = true;
+			vm_watch_stall(vm, lease);
 		} else {
 			pthread_cond_wait(&vm->changed, &vm->lock);
 		}

@@ -92,7 +92,7 @@ int vm_write_back_step(struct vmem *vm)
 	       (entry = vm_level_victim(&vm->device_level, entry, VM_TIDYING))) {
 		int step = vm_clean(vm, container_of(entry, struct vm_page, on_device), VM_TIDYING);
 
-		if (step != VM_DONE)
+		if (step != VM_DONE && step != VM_WAIT)
 			return step;
 		bytes += entry->size;
 	}
@@ -110,7 +110,8 @@ static bool want(struct vmem *vm, struct window *window, struct vm_page *page)
 {
 	bool overwritten = page->pins && !page->fetchers;
 
-	if (!vm_page_evicted(page) || overwritten || (page->host && page->on_host.fixed))
+	if (!vm_page_evicted(page) || page->zeros || overwritten ||
+	    (page->host && page->on_host.fixed))
 		return true;
 	if (window->bytes && window->bytes + page->size > vm->disk_window)
 		return false;
@@ -172,12 +173,12 @@ int vm_write_behind(struct vmem *vm)
 	     looks--) {
 		struct vm_page *page = container_of(entry, struct vm_page, on_host);
 
-		if (vm_page_about_to_load(vm, page) || page->exposed || page->in_place)
+		if (vm_page_about_to_load(vm, page) || page->exposed || page->in_place ||
+		    vm_list_linked(&page->as_doubtful))
 			continue;
 		if (!page->slots && !page->transfer)
-			return vm_disk_room(vm) >= page->size ? vm_transfer_write(vm, page) :
-								VM_FULL;
-		bytes += page->size;
+			return vm_transfer_write(vm, page);
+		bytes += page->host->memory.size;
 	}
 	return VM_DONE;
 }

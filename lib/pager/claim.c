@@ -67,7 +67,9 @@ static int gather_span(struct vmem *vm, struct vmem_lease *lease, const struct v
 {
 	CUdeviceptr start = (uintptr_t)span->addr, end = start + span->size;
 	bool partial = gathering->how == VM_GATHER_WHAT_FITS;
-	bool overwrites = span->access & VMEM_OVERWRITE && !(span->access & VMEM_READ) && !partial;
+	/* Under a guard, stray work that is queued already may read the old bytes. */
+	bool overwrites = span->access & VMEM_OVERWRITE && !(span->access & VMEM_READ) &&
+			  !partial && !vm->guarded;
 	struct vm_range range = { 0 };
 	int err = vm_span_check(vm, span, 0, &range);
 
@@ -136,7 +138,7 @@ static bool usable(const struct vm_claim *claim)
 	bool filled = page->grounded ? page->in_place :
 				       page->content >= (claim->fetch ? VM_VALID : VM_BLANK);
 
-	return filled && !page->busy && vm_mapping_current(claim->mapping) &&
+	return filled && !page->busy && !page->survey && vm_mapping_current(claim->mapping) &&
 	       recorded(seat->filled) && recorded(seat->drained);
 }
 
@@ -161,6 +163,7 @@ int vm_claims_load(struct vmem *vm, struct vmem_lease *lease, bool *waited)
 		size_t next = 0;
 
 		*waited = true;
+		vm_watch_stall(vm, lease);
 		vm_mover_call(vm);
 		while (next < lease->count && !lease->failure->code && !vm->broken.code) {
 			if (usable(&lease->claims[next])) {
@@ -197,6 +200,7 @@ void vm_lease_free(struct vmem *vm, struct vmem_lease *lease)
 {
 	bool pinned = vm_list_linked(&lease->link);
 
+	vm_watch_release(vm, lease);
 	vm_claims_stop_loading(vm, lease);
 	vm_list_remove(&lease->link);
 	for (size_t i = 0; i < lease->count; i++) {

@@ -13,8 +13,9 @@ static struct vm_page *page_of(struct vm_entry *entry)
 
 int vm_copy_out(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency)
 {
+	uint32_t coded_bytes = page->plan ? page->plan->coded_bytes : 0;
 	struct vm_frame *host;
-	int step = vm_host_take(vm, page->size, urgency, &host);
+	int step = vm_host_take(vm, vm_stored_size(page, coded_bytes), page->size, urgency, &host);
 
 	if (step != VM_DONE)
 		return step;
@@ -27,14 +28,18 @@ int vm_copy_out(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency)
 		vm_frame_put(host);
 		return step;
 	}
-	page->host = host;
-	vm_page_settle(vm, page);
+	vm_page_store(vm, page, host, coded_bytes);
 	return VM_MOVED;
 }
 
 int vm_clean(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency)
 {
-	return vm_page_dirty(page) ? vm_copy_out(vm, page, urgency) : VM_DONE;
+	int step = vm_guard_close(vm, page);
+
+	if (step == VM_DONE &&
+	    (page->doubt || page->survey || (vm_page_dirty(page) && vm_page_surveyable(vm, page))))
+		step = vm_survey(vm, page);
+	return step == VM_DONE && vm_page_dirty(page) ? vm_copy_out(vm, page, urgency) : step;
 }
 
 int vm_evict(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency)
@@ -69,8 +74,8 @@ static int displace(struct vmem *vm, struct vm_page *victim, enum vm_urgency urg
 /* Whether taking the page's frame would have to wait for the GPU. */
 static bool lingers(struct vmem *vm, const struct vm_page *page)
 {
-	return page->frame->exclusive_mappings &&
-	       vm_fence_set_poll(&vm->fences, &page->frame->uses) != 1;
+	return page->survey || (page->frame->exclusive_mappings &&
+				vm_fence_set_poll(&vm->fences, &page->frame->uses) != 1);
 }
 
 /* The policy does not know that a page of zeros costs nothing to lose. */
@@ -177,7 +182,7 @@ static int place(struct vmem *vm, struct vm_mapping *mapping, enum vm_urgency ur
 	    !barred(frame, page))
 		vm_frame_claim(frame);
 	else
-		step = vm_pool_take(vm, pool, page->size, &frame);
+		step = vm_pool_take(vm, pool, page->size, page->size, &frame);
 	if (step == VM_FULL)
 		return make_room(vm, page->size, urgency);
 	if (step != VM_DONE)
@@ -198,7 +203,9 @@ int vm_load_frame(struct vmem *vm, struct vm_mapping *mapping, enum vm_urgency u
 
 	if (page->content == VM_VALID || (page->content == VM_BLANK && !fetch))
 		return VM_DONE;
-	step = fetch ? vm_stage(vm, page, urgency) : VM_DONE;
+	step = vm_guard_close(vm, page);
+	if (step == VM_DONE && fetch)
+		step = vm_stage(vm, page, urgency);
 	if (step == VM_DONE && !page->frame)
 		step = place(vm, mapping, urgency);
 	if (step != VM_DONE)
@@ -228,5 +235,8 @@ int vm_load(struct vmem *vm, struct vm_mapping *mapping, enum vm_urgency urgency
 	if (step == VM_FULL && urgency == VM_DEMANDED)
 		step = vm_unjam(vm);
 	vm->mover.serving = NULL;
-	return step == VM_DONE ? vm_map(vm, mapping) : step;
+	/* Under a guard, a guess that was mapped would wait for its copy, and hold up the next. */
+	if (step != VM_DONE || (vm->guarded && urgency != VM_DEMANDED))
+		return step;
+	return page->survey ? vm_survey(vm, page) : vm_map(vm, mapping);
 }

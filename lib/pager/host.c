@@ -5,8 +5,6 @@
  * The capacity leaves enough unused that some tier always has room for a page once the doubles are
  * gone. Room on the disk or the device is turned into room in RAM by moving a page there.
  */
-#include <string.h>
-
 #include "base/size.h"
 #include "pager/ledger.h"
 #include "pager/mover.h"
@@ -55,10 +53,14 @@ static bool transfers_under_way(const struct vmem *vm)
 
 static int push_out(struct vmem *vm, struct vm_page *page)
 {
+	int step = page->in_place ? vm_guard_close(vm, page) : VM_DONE;
+
+	if (step != VM_DONE)
+		return step;
 	if (page->transfer)
 		return VM_WAIT;
-	if (!page->slots)
-		return vm_disk_room(vm) >= page->size ? vm_transfer_write(vm, page) : VM_FULL;
+	if (!page->slots && !vm_list_linked(&page->as_doubtful))
+		return vm_transfer_write(vm, page);
 	vm_page_drop_host(vm, page);
 	vm_level_evicted(&vm->host_level, &page->on_host);
 	return VM_MOVED;
@@ -97,7 +99,7 @@ static int evict_to_disk(struct vmem *vm, uint64_t size, enum vm_urgency urgency
 			break;
 		if (step != VM_WAIT)
 			return step;
-		leaving += page->size;
+		leaving += page->host->memory.size;
 	}
 	return leaving ? VM_WAIT : VM_FULL;
 }
@@ -117,10 +119,27 @@ static int drop_host_double(struct vmem *vm)
 	return VM_FULL;
 }
 
-int vm_host_take(struct vmem *vm, uint32_t size, enum vm_urgency urgency, struct vm_frame **frame)
+/* A copy that is likely to be out of date is the cheapest room that there is. */
+static int drop_doubtful(struct vmem *vm)
 {
-	int step = vm_pool_take(vm, &vm->host, size, frame);
+	for (struct vm_list *link = vm->doubtful.prev; link != &vm->doubtful; link = link->prev) {
+		struct vm_page *page = container_of(link, struct vm_page, as_doubtful);
 
+		if (!untouchable(vm, page) && !page->survey) {
+			vm_page_drop_host(vm, page);
+			return VM_MOVED;
+		}
+	}
+	return VM_FULL;
+}
+
+int vm_host_take(struct vmem *vm, uint32_t size, uint32_t most, enum vm_urgency urgency,
+		 struct vm_frame **frame)
+{
+	int step = vm_pool_take(vm, &vm->host, size, most, frame);
+
+	if (step == VM_FULL)
+		step = drop_doubtful(vm);
 	if (step != VM_FULL)
 		return step;
 	vm->host_pressure = true;
@@ -141,8 +160,10 @@ int vm_host_take(struct vmem *vm, uint32_t size, enum vm_urgency urgency, struct
 int vm_host_shed(struct vmem *vm, uint64_t size)
 {
 	bool running = vm->tally[VM_STANDING] && !vm->standing.suspending;
-	int step = running ? VM_FULL : evict_to_disk(vm, size, VM_DEMANDED, false);
+	int step = drop_doubtful(vm);
 
+	if (step == VM_FULL && !running)
+		step = evict_to_disk(vm, size, VM_DEMANDED, false);
 	if (step == VM_FULL)
 		step = drop_host_double(vm);
 	if (step == VM_FULL)
@@ -158,7 +179,7 @@ static int promote(struct vmem *vm)
 
 	/* If the device lacks room for the page being served, what moved there would only come
 	 * back. */
-	if (!needy->frame && (needy->host || !needy->written) &&
+	if (!needy->frame && !vm_page_on_disk_only(needy) &&
 	    vm_pool_room(&vm->device) < needy->size)
 		return VM_FULL;
 	while (!vm->standing.frozen &&
@@ -202,66 +223,16 @@ int vm_unjam(struct vmem *vm)
 	return step == VM_FULL ? vm_explain_full(vm) : step;
 }
 
-int vm_host_start(struct vmem *vm, struct vm_page *page, bool zero)
-{
-	struct vm_frame *frame;
-	int step = vm_host_take(vm, page->size, VM_DEMANDED, &frame);
-
-	if (step != VM_DONE)
-		return step;
-	step = vm_await(vm, vm_frame_idle(vm, frame));
-	if (step != VM_DONE) {
-		vm_frame_put(frame);
-		return step;
-	}
-	page->host = frame;
-	page->written = true;
-	vm_page_settle(vm, page);
-	if (zero) {
-		vm_page_occupy(page);
-		pthread_mutex_unlock(&vm->lock);
-		memset((void *)frame->memory.address, 0, page->size);
-		pthread_mutex_lock(&vm->lock);
-		vm_page_vacate(vm, page);
-	}
-	return VM_MOVED;
-}
-
-int vm_ground(struct vmem *vm, struct vm_page *page, bool zero)
-{
-	int step;
-
-	if (!vm->limits.host)
-		return VM_FULL;
-	if (vm->host.source.kind != VM_MEMORY_NUMA)
-		return vm_fail(ENOTSUP,
-			       "the GPU's memory is full, and its driver will not map RAM in "
-			       "its place: in a container, try --cap-add SYS_NICE");
-	if (page->frame)
-		return vm_evict(vm, page, VM_DEMANDED);
-	if (page->in_place)
-		return VM_DONE;
-	step = page->written ? vm_stage(vm, page, VM_DEMANDED) : vm_host_start(vm, page, zero);
-	if (step != VM_DONE)
-		return step;
-	if (page->transfer)
-		return VM_WAIT;
-	vm_page_drop_slots(vm, page);
-	page->in_place = true;
-	vm_page_reseat(vm, page);
-	return VM_MOVED;
-}
-
 int vm_stage(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency)
 {
 	struct vm_frame *frame;
 	int step;
 
-	if (!vm_page_evicted(page) || page->host)
+	if (!vm_page_on_disk_only(page))
 		return VM_DONE;
 	if (page->transfer)
 		return VM_WAIT;
-	step = vm_host_take(vm, page->size, urgency, &frame);
+	step = vm_host_take(vm, vm_page_footprint(page), page->size, urgency, &frame);
 	return step == VM_DONE ? vm_transfer_read(vm, page, frame) : step;
 }
 

@@ -3,26 +3,31 @@
 #include "pager/mover.h"
 
 /* Enough to hide a record's cost; little enough that a lease does not wait long for its tail. */
-#define BATCH_BYTES (32 * MIB)
+#define FENCE_BYTES (32 * MIB)
 
-int vm_lane_open(struct vmem *vm, struct vm_lane *lane)
+int vm_stream_open(struct vmem *vm, CUstream *stream, unsigned long long *id)
 {
-	CUstream stream;
-	int err = VM_CU(vm->gpu.cu, StreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+	CUstream made;
+	int err = VM_CU(vm->gpu.cu, StreamCreate, &made, CU_STREAM_NON_BLOCKING);
 
 	if (err)
 		return err;
-	lane->stream = stream;
-	return VM_CU(vm->gpu.cu, StreamGetId, stream, &lane->id);
+	*stream = made;
+	return VM_CU(vm->gpu.cu, StreamGetId, made, id);
+}
+
+void vm_stream_close(struct vmem *vm, CUstream stream)
+{
+	if (!stream)
+		return;
+	if (vm->gpu.cu->StreamSynchronize(stream))
+		vm->gpu.cu->CtxSynchronize();
+	vm->gpu.cu->StreamDestroy(stream);
 }
 
 void vm_lane_close(struct vmem *vm, struct vm_lane *lane)
 {
-	if (!lane->stream)
-		return;
-	if (vm->gpu.cu->StreamSynchronize(lane->stream))
-		vm->gpu.cu->CtxSynchronize();
-	vm->gpu.cu->StreamDestroy(lane->stream);
+	vm_stream_close(vm, lane->stream);
 	vm_fence_put(&vm->fences, lane->open);
 	vm_fence_put(&vm->fences, lane->last);
 	for (size_t i = 0; i < ARRAY_SIZE(lane->awaited); i++)
@@ -37,7 +42,9 @@ void vm_lane_flush(struct vmem *vm, struct vm_lane *lane)
 
 	if (!fence)
 		return;
+	vm_batch_submit(vm, lane);
 	pthread_mutex_unlock(&vm->lock);
+	vm_stopwatch_lap(lane->stopwatch);
 	err = vm_fence_record(&vm->fences, fence, lane->stream, &waited);
 	pthread_mutex_lock(&vm->lock);
 	if (err)
@@ -98,38 +105,72 @@ static int wait_for_uses(struct vmem *vm, struct vm_lane *lane, const struct vm_
 	return err;
 }
 
-static int open_batch(struct vmem *vm, struct vm_lane *lane)
+static int open_fence(struct vmem *vm, struct vm_lane *lane)
 {
-	if (lane->open_bytes >= BATCH_BYTES)
+	if (lane->open_bytes >= FENCE_BYTES)
 		vm_lane_flush(vm, lane);
 	return lane->open ? 0 : vm_fence_new(&vm->fences, lane->id, &lane->open);
 }
 
-/* Copies between two frames, or zeroes @to if @from is null. */
-static int copy(struct vmem *vm, struct vm_lane *lane, struct vm_frame *to, struct vm_frame *from)
+int vm_check_decodings(struct vmem *vm)
 {
-	const struct vm_cuda *cu = vm->gpu.cu;
-	CUdeviceptr target = to->memory.address;
-	uint32_t size = to->memory.size;
+	if (!vm->surveyor.compresses || !vm_codec_damaged(vm->surveyor.codec))
+		return 0;
+	vm_error_set("a compressed page was damaged in RAM");
+	return vm_break(vm);
+}
+
+static int zero(struct vmem *vm, const struct vm_frame *frame)
+{
 	int err;
 
+	vm_batch_submit(vm, &vm->in);
 	pthread_mutex_unlock(&vm->lock);
-	if (!from)
-		err = VM_CU(cu, MemsetD32Async, target, 0, size / 4, lane->stream);
-	else if (lane == &vm->in)
-		err = VM_CU(cu, MemcpyHtoDAsync, target, (void *)from->memory.address, size,
-			    lane->stream);
-	else
-		err = VM_CU(cu, MemcpyDtoHAsync, (void *)target, from->memory.address, size,
-			    lane->stream);
+	vm_stopwatch_add(vm->in.stopwatch, 0);
+	err = VM_CU(vm->gpu.cu, MemsetD32Async, frame->memory.address, 0, frame->memory.size / 4,
+		    vm->in.stream);
 	pthread_mutex_lock(&vm->lock);
+	vm->in.open_bytes += frame->memory.size;
+	return err;
+}
+
+/* The codecs' kernels carry the bytes over the link themselves, so nothing is staged. */
+static int transcode(struct vmem *vm, struct vm_lane *lane, const struct vm_page *page,
+		     const struct vm_frame *host, uint32_t coded_bytes)
+{
+	CUdeviceptr plain = page->frame->memory.address, coded = host->memory.address;
+	struct vm_codec *codec = vm->surveyor.codec;
+	int err;
+
+	vm_batch_submit(vm, lane);
+	pthread_mutex_unlock(&vm->lock);
+	vm_stopwatch_add(lane->stopwatch, coded_bytes);
+	if (lane == &vm->in)
+		err = vm_decode(codec, plain, page->size, coded, coded_bytes, lane->stream);
+	else
+		err = vm_encode(codec, coded, plain, page->size, page->plan, lane->stream);
+	pthread_mutex_lock(&vm->lock);
+	return err;
+}
+
+/* Moves the page between its device frame and @host, in the lane's direction. */
+static int carry(struct vmem *vm, struct vm_lane *lane, struct vm_page *page, struct vm_frame *host,
+		 uint32_t coded_bytes)
+{
+	bool in = lane == &vm->in;
+	struct vm_frame *to = in ? page->frame : host, *from = in ? host : page->frame;
+	uint32_t bytes = coded_bytes ? coded_bytes : page->size;
+	/* Any other page has a mapping call next, which would leave the link idle. */
+	bool aliased = vm_page_first_mapping(page)->region->flags & VMEM_RESERVE_ALIAS;
+	int err = coded_bytes ? transcode(vm, lane, page, host, coded_bytes) :
+				vm_batch_copy(vm, lane, to, from, aliased);
+
 	if (err)
 		return err;
-	lane->open_bytes += size;
-	if (from) {
-		vm_fence_assign(&vm->fences, &from->drained, lane->open);
-		*(lane == &vm->in ? &vm->moved.to_device : &vm->moved.to_host) += size;
-	}
+	lane->open_bytes += bytes;
+	vm_fence_assign(&vm->fences, &from->drained, lane->open);
+	*(in ? &vm->moved.to_device : &vm->moved.to_host) += bytes;
+	vm->spared.compressed += page->size - bytes;
 	return 0;
 }
 
@@ -155,9 +196,9 @@ int vm_lane_fill(struct vmem *vm, struct vm_page *page, bool fetch)
 	if (!err && host)
 		err = wait_for_uses(vm, lane, host);
 	if (!err)
-		err = open_batch(vm, lane);
+		err = open_fence(vm, lane);
 	if (!err && fetch)
-		err = copy(vm, lane, frame, host);
+		err = host ? carry(vm, lane, page, host, page->coded_bytes) : zero(vm, frame);
 	if (err)
 		return err;
 	note_filled(vm, lane, frame);
@@ -177,9 +218,9 @@ int vm_lane_drain(struct vmem *vm, struct vm_page *page, struct vm_frame *host)
 	if (!err)
 		err = wait_for_uses(vm, lane, host);
 	if (!err)
-		err = open_batch(vm, lane);
+		err = open_fence(vm, lane);
 	if (!err)
-		err = copy(vm, lane, host, frame);
+		err = carry(vm, lane, page, host, page->plan ? page->plan->coded_bytes : 0);
 	if (err)
 		return err;
 	note_filled(vm, lane, host);

@@ -45,6 +45,7 @@ static void teach_policy(struct vmem *vm, const struct vmem_lease *lease)
 
 	vm->gatherings++;
 	vm_history_begin(vm->history);
+	vm_history_on_stream(vm->history, lease->fence->stream);
 	for (size_t i = 0; i < lease->count; i++) {
 		const struct vm_claim *claim = &lease->claims[i];
 
@@ -152,11 +153,16 @@ static int grant(struct vmem *vm, struct vmem_lease *lease)
 
 		vm_cpu_hide(vm, claim->page);
 		vm_mapping_used(vm, claim->mapping);
-		if (claim->write && !claim->page->in_place)
+		if (!claim->write || claim->page->in_place)
+			continue;
+		if (claim->fetch)
+			vm_page_doubt(vm, claim->page, VM_LIKELY_CHANGED);
+		else
 			vm_page_mark_dirty(vm, claim->page);
 	}
 	vm_note_busy(vm);
 	vm_claims_stop_loading(vm, lease);
+	vm_watch_grant(vm, lease);
 	vm->lease_count++;
 	return 0;
 }

@@ -101,10 +101,15 @@ int vm_map(struct vmem *vm, struct vm_mapping *mapping)
 	struct vm_frame *frame = vm_page_seat(page);
 	int err;
 
-	if (mapping->frame == frame)
-		return mapping->accessible ? VM_DONE : vm_grant_access(vm, mapping);
-	if (mapping->frame)
+	if (vm_mapping_current(mapping))
+		return VM_DONE;
+	if (mapping->frame && mapping->frame != frame)
 		return vm_unmap(vm, mapping);
+	err = vm_guard_open(vm, page);
+	if (err != VM_DONE)
+		return err;
+	if (mapping->frame)
+		return vm_grant_access(vm, mapping);
 	vm->map_calls++;
 	vm_page_occupy(page);
 	pthread_mutex_unlock(&vm->lock);

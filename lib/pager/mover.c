@@ -59,7 +59,7 @@ static void flush(struct vmem *vm)
 /* Whether the page can be loaded with no room made in any tier. */
 static bool within_reach(const struct vmem *vm, const struct vm_page *page)
 {
-	return !page->grounded && (page->host || !vm_page_evicted(page)) &&
+	return !page->grounded && !vm_page_on_disk_only(page) &&
 	       (page->frame || vm_pool_room(&vm->device) >= page->size);
 }
 
@@ -68,6 +68,8 @@ static int serve_demand(struct vmem *vm)
 {
 	bool room_is_awaited = false;
 	int looks = DEMAND_LOOKS;
+
+	vm->mover.arriving = false;
 
 	vm_list_for_each(link, &vm->demands) {
 		struct vm_mapping *mapping = container_of(link, struct vm_mapping, queue);
@@ -83,8 +85,9 @@ static int serve_demand(struct vmem *vm)
 			return VM_MOVED;
 		room_is_awaited |= mapping->page->content == VM_STALE;
 		if (!--looks)
-			break;
+			return VM_DONE;
 	}
+	vm->mover.arriving = !room_is_awaited;
 	return VM_DONE;
 }
 
@@ -126,6 +129,7 @@ static const struct duty {
 	int (*step)(struct vmem *vm);
 	enum duty_kind kind;
 } duties[] = {
+	{ vm_surveys_step, ALONGSIDE },
 	{ vm_read_ahead, ALONGSIDE },
 	{ vm_unmap_stale, ALONGSIDE },
 	{ vm_shrink_step, ALONGSIDE },
@@ -147,8 +151,8 @@ static bool allowed(const struct vmem *vm, const struct duty *duty)
 	if (duty->kind == OWED)
 		return true;
 	return !vm->mover.cautious_until &&
-	       (duty->kind == ALONGSIDE ||
-		(vm_list_empty(&vm->demands) && vm_list_empty(&vm->orders)));
+	       (duty->kind == ALONGSIDE || ((vm_list_empty(&vm->demands) || vm->mover.arriving) &&
+					    vm_list_empty(&vm->orders)));
 }
 
 /* Gives each duty a turn. A turn is bounded, so that the disk is fed during a long load. */
@@ -157,6 +161,7 @@ static bool work(struct vmem *vm)
 	bool moved = false;
 
 	vm->fences.round++;
+	vm_check_decodings(vm);
 	vm_transfers_submit(vm);
 	for (size_t i = 0; i < ARRAY_SIZE(duties); i++) {
 		int step = VM_MOVED;
@@ -170,6 +175,8 @@ static bool work(struct vmem *vm)
 		}
 		if (step < 0)
 			vm->mover.cautious_until = vm_now_ns() + CAUTION_NS;
+		vm_batch_submit(vm, &vm->out);
+		vm_batch_submit(vm, &vm->in);
 	}
 	return moved;
 }

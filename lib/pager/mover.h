@@ -36,7 +36,10 @@ void vm_page_vacate(struct vmem *vm, struct vm_page *page);
 
 /* lane.c */
 
-int vm_lane_open(struct vmem *vm, struct vm_lane *lane);
+/* A stream of the pager's own. Closing waits for it, and takes null. Without the lock. */
+int vm_stream_open(struct vmem *vm, CUstream *stream, unsigned long long *id);
+void vm_stream_close(struct vmem *vm, CUstream stream);
+
 void vm_lane_close(struct vmem *vm, struct vm_lane *lane);
 
 /* A step that waits for every copy so far. */
@@ -45,9 +48,27 @@ int vm_lanes_settle(struct vmem *vm);
 /* Records the fence of the copies so far, so that others can wait for them. */
 void vm_lane_flush(struct vmem *vm, struct vm_lane *lane);
 
+/* Stops the pager if the GPU has met a damaged page. */
+int vm_check_decodings(struct vmem *vm);
+
 /* Queue the filling of the page's frame (with nothing, unless @fetch), and its copy to @host. */
 int vm_lane_fill(struct vmem *vm, struct vm_page *page, bool fetch);
 int vm_lane_drain(struct vmem *vm, struct vm_page *page, struct vm_frame *host);
+
+/* batch.c */
+
+/* A plain copy. With @may_wait, a small one may join the lane's batch. */
+int vm_batch_copy(struct vmem *vm, struct vm_lane *lane, const struct vm_frame *to,
+		  const struct vm_frame *from, bool may_wait);
+
+/* Gives the batch to the driver. That must precede any other call on the lane's stream. */
+void vm_batch_submit(struct vmem *vm, struct vm_lane *lane);
+
+/* guard.c: steps that do nothing unless the pager is guarded */
+
+/* Unmaps all of the page's addresses; readies it for one to be mapped. */
+int vm_guard_close(struct vmem *vm, struct vm_page *page);
+int vm_guard_open(struct vmem *vm, struct vm_page *page);
 
 /* pool.c */
 
@@ -68,7 +89,7 @@ uint64_t vm_unkept_capacity(const struct vmem *vm);
 
 static inline uint64_t vm_pool_free(const struct vm_pool *pool)
 {
-	return pool->free_bytes[0] + pool->free_bytes[1];
+	return pool->all_free_bytes;
 }
 
 static inline uint64_t vm_pool_taken(const struct vm_pool *pool)
@@ -79,14 +100,19 @@ static inline uint64_t vm_pool_taken(const struct vm_pool *pool)
 /* Bytes that can be had with no eviction and no draining. */
 uint64_t vm_pool_room(const struct vm_pool *pool);
 
-/* A step that yields a frame with VM_DONE, and then has not dropped the lock. */
-int vm_pool_take(struct vmem *vm, struct vm_pool *pool, uint32_t size, struct vm_frame **frame);
+/* The smallest free frame of a size between those two, or null. */
+struct vm_frame *vm_pool_free_frame(const struct vm_pool *pool, uint32_t least, uint32_t most);
+
+/* A step that yields a frame of @size to @most with VM_DONE, and then has not dropped the lock. */
+int vm_pool_take(struct vmem *vm, struct vm_pool *pool, uint32_t size, uint32_t most,
+		 struct vm_frame **frame);
 
 /* Takes a given frame off its list; puts one back. From any thread. */
 void vm_frame_claim(struct vm_frame *frame);
 void vm_frame_put(struct vm_frame *frame);
 
-/* Polls whether the GPU has finished with a frame. */
+/* Poll whether the GPU has finished writing a frame; and reading it too. */
+int vm_frame_final(struct vmem *vm, const struct vm_frame *frame);
 int vm_frame_idle(struct vmem *vm, const struct vm_frame *frame);
 
 /* Steps: destroy one unowned frame; destroy the idle free ones; make spare ones. */
@@ -121,7 +147,8 @@ int vm_load(struct vmem *vm, struct vm_mapping *mapping, enum vm_urgency urgency
 /* The part of it that gives the page a device frame, and with @fetch its bytes. */
 int vm_load_frame(struct vmem *vm, struct vm_mapping *mapping, enum vm_urgency urgency, bool fetch);
 
-/* Steps on a page that no granted lease uses: copy it to RAM; do so if dirty; take its frame. */
+/* Steps on a page that no granted lease uses: copy it to RAM; store it, if need be; take its frame.
+ */
 int vm_copy_out(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency);
 int vm_clean(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency);
 int vm_evict(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency);
@@ -135,7 +162,8 @@ int vm_evict_any(struct vmem *vm);
 bool vm_page_about_to_load(const struct vmem *vm, const struct vm_page *page);
 
 /* As vm_pool_take(), but it makes room. */
-int vm_host_take(struct vmem *vm, uint32_t size, enum vm_urgency urgency, struct vm_frame **frame);
+int vm_host_take(struct vmem *vm, uint32_t size, uint32_t most, enum vm_urgency urgency,
+		 struct vm_frame **frame);
 
 /* Steps: bring a page's bytes into RAM if only the disk has them; move them from RAM to disk. */
 int vm_stage(struct vmem *vm, struct vm_page *page, enum vm_urgency urgency);
@@ -143,12 +171,6 @@ int vm_spill(struct vmem *vm, struct vm_page *page);
 
 /* A step that frees @size bytes of host frames for a pool that must shrink. */
 int vm_host_shed(struct vmem *vm, uint64_t size);
-
-/* A step that makes an unwritten page a written one in RAM: zeros if @zero, else junk. */
-int vm_host_start(struct vmem *vm, struct vm_page *page, bool zero);
-
-/* A step that puts the page in a host frame that its addresses may map. */
-int vm_ground(struct vmem *vm, struct vm_page *page, bool zero);
 
 /* Whether pages may be written to the disk now. */
 bool vm_may_spill(const struct vmem *vm);
@@ -159,9 +181,15 @@ int vm_unjam(struct vmem *vm);
 /* The error behind VM_FULL. */
 int vm_explain_full(struct vmem *vm);
 
-/* transfer.c */
+/* ground.c */
 
-uint64_t vm_disk_room(const struct vmem *vm);
+/* A step that gives a page with no stored bytes a host frame: of zeros if @zero, else of junk. */
+int vm_host_start(struct vmem *vm, struct vm_page *page, bool zero);
+
+/* A step that puts the page in a host frame that its addresses may map. */
+int vm_ground(struct vmem *vm, struct vm_page *page, bool zero);
+
+/* transfer.c */
 
 /* Steps that do not drop the lock. The read owns @host from then on, even if it fails. */
 int vm_transfer_write(struct vmem *vm, struct vm_page *page);

@@ -43,13 +43,6 @@ int vm_enter(struct vmem *vm)
 	return err;
 }
 
-void vm_guard(struct vmem *vm)
-{
-	pthread_mutex_lock(&vm->lock);
-	vm->guarded = true;
-	pthread_mutex_unlock(&vm->lock);
-}
-
 void vm_leave(struct vmem *vm)
 {
 	vm_validate_step(vm);
@@ -85,6 +78,7 @@ static void init_lists(struct vmem *vm)
 				    &vm->hollow,
 				    &vm->host_doubles,
 				    &vm->disk_doubles,
+				    &vm->doubtful,
 				    &vm->demands,
 				    &vm->hints,
 				    &vm->orders,
@@ -166,11 +160,15 @@ static int start(struct vmem *vm, const struct vmem_config *config)
 		err = vm_spill_open(&spill, &vm->disk.spill);
 	}
 	if (!err)
-		err = vm_lane_open(vm, &vm->in);
+		err = vm_stream_open(vm, &vm->in.stream, &vm->in.id);
 	if (!err)
-		err = vm_lane_open(vm, &vm->out);
+		err = vm_stream_open(vm, &vm->out.stream, &vm->out.id);
+	if (!err)
+		err = vm_surveyor_open(vm);
 	if (!err)
 		err = vm_ledger_open(vm, device_size);
+	if (!err)
+		err = vm_watch_start(vm);
 	return err ? err : vm_mover_start(vm);
 }
 
@@ -213,6 +211,7 @@ static void dismantle(struct vmem *vm)
 	pthread_mutex_unlock(&vm->lock);
 	if (vm->disk.spill)
 		vm_spill_close(vm->disk.spill);
+	vm_surveyor_close(vm);
 	vm_pool_close(vm, &vm->device);
 	vm_pool_close(vm, &vm->host);
 	vm_fences_close(&vm->fences);
@@ -232,7 +231,9 @@ static void destroy(struct vmem *vm)
 	vm_ledger_stop(vm);
 	vm_mover_stop(vm);
 	vm_process_leave(vm);
+	vm_watch_stop(vm);
 	dismantle(vm);
+	vm_watch_finish();
 	if (!err)
 		vm_gpu_leave_relaxed(&vm->gpu, mode);
 	vm_gpu_close(&vm->gpu);

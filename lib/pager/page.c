@@ -13,7 +13,7 @@ unsigned int vm_page_tallies(const struct vm_page *page)
 	       on_device << VM_HELD | (held && page->grounded) << VM_GROUNDED |
 	       !!page->keepers << VM_KEPT |
 	       (on_device && page->pins && !page->frame) << VM_UNPLACED | evicted << VM_EVICTED |
-	       (evicted && !page->host) << VM_ON_DISK_ONLY | standing << VM_STANDING |
+	       vm_page_on_disk_only(page) << VM_ON_DISK_ONLY | standing << VM_STANDING |
 	       (standing && evicted && page->on_device.fixed) << VM_MISPLACED;
 }
 
@@ -36,7 +36,8 @@ void vm_mapping_settle(struct vmem *vm, struct vm_mapping *mapping)
 {
 	const struct vm_page *page = mapping->page;
 	/* Work that holds no lease may write, so the seat must be the only copy. */
-	bool reached = vm_mapping_current(mapping) && (page->in_place || vm_page_dirty(page));
+	bool reached =
+		vm_mapping_current(mapping) && (page->in_place || vm_page_open_to_writes(page));
 
 	keep_listed(&vm->stale, &mapping->as_stale,
 		    mapping->frame && mapping->frame != vm_page_seat(page) &&
@@ -76,7 +77,16 @@ void vm_page_settle(struct vmem *vm, struct vm_page *page)
 	bool held = vm_page_held(page), valid = page->content == VM_VALID;
 	bool evictable = page->frame && !held;
 
+	if (!page->host && !page->slots)
+		page->coded_bytes = 0;
+	/* With nothing left to compare it with, a doubted page is dirty. */
+	if (page->doubt && !vm_page_stored(page)) {
+		page->doubt = VM_SURE;
+		page->surveyed = false;
+	}
 	retally(vm, page);
+	keep_listed(&vm->doubtful, &page->as_doubtful,
+		    page->host && page->doubt == VM_LIKELY_CHANGED && !page->transfer);
 	keep_listed(&vm->hollow, &page->as_hollow, evictable && !(valid && page->written));
 	keep_listed(&vm->host_doubles, &page->as_host_double,
 		    page->host && valid && !page->transfer && !page->grounded);
@@ -105,10 +115,44 @@ void vm_page_conceal(struct vmem *vm, struct vm_page *page)
 	vm_page_reseat(vm, page);
 }
 
+static void abandon_survey(struct vm_page *page)
+{
+	if (page->survey)
+		page->survey->page = NULL;
+	page->survey = NULL;
+}
+
+static void drop_plan(struct vm_page *page)
+{
+	free(page->plan);
+	page->plan = NULL;
+	page->measured = false;
+}
+
+void vm_page_forget_findings(struct vm_page *page)
+{
+	abandon_survey(page);
+	drop_plan(page);
+	page->doubt = VM_SURE;
+	page->surveyed = false;
+	page->zeros = false;
+}
+
+void vm_page_store(struct vmem *vm, struct vm_page *page, struct vm_frame *host,
+		   uint32_t coded_bytes)
+{
+	drop_plan(page);
+	page->host = host;
+	page->coded_bytes = coded_bytes;
+	vm_level_resize(&vm->host_level, &page->on_host, vm_page_footprint(page));
+	vm_page_settle(vm, page);
+}
+
 void vm_page_drop_frame(struct vmem *vm, struct vm_page *page)
 {
 	if (!page->frame)
 		return;
+	abandon_survey(page);
 	page->frame->owner = NULL;
 	vm_frame_put(page->frame);
 	page->frame = NULL;
@@ -128,13 +172,14 @@ void vm_page_drop_host(struct vmem *vm, struct vm_page *page)
 void vm_page_drop_slots(struct vmem *vm, struct vm_page *page)
 {
 	if (page->slots)
-		vm_slots_free(vm, page->slots, page->size);
+		vm_slots_free(vm, page->slots, vm_page_footprint(page));
 	page->slots = NULL;
 	vm_page_settle(vm, page);
 }
 
 static void drop_lower_copies(struct vmem *vm, struct vm_page *page)
 {
+	vm_page_forget_findings(page);
 	vm_page_conceal(vm, page);
 	if (page->transfer)
 		vm_transfer_abandon(vm, page);
@@ -144,11 +189,22 @@ static void drop_lower_copies(struct vmem *vm, struct vm_page *page)
 
 void vm_page_mark_dirty(struct vmem *vm, struct vm_page *page)
 {
-	if (vm_page_dirty(page))
+	if (vm_page_dirty(page) && vm_page_open_to_writes(page))
 		return;
 	page->written = true;
 	page->content = VM_VALID;
 	drop_lower_copies(vm, page);
+}
+
+void vm_page_doubt(struct vmem *vm, struct vm_page *page, enum vm_doubt doubt)
+{
+	if (page->content != VM_VALID || !page->surveyed || !vm_page_stored(page) ||
+	    !vm_page_surveyable(vm, page)) {
+		vm_page_mark_dirty(vm, page);
+	} else if (page->doubt < doubt) {
+		page->doubt = doubt;
+		vm_page_settle(vm, page);
+	}
 }
 
 int vm_pages_reserve(struct vmem *vm, size_t count)
@@ -264,6 +320,7 @@ void vm_mapping_demand(struct vmem *vm, struct vm_mapping *mapping)
 		return;
 	vm_mapping_unqueue(vm, mapping);
 	vm_list_push_back(&vm->demands, &mapping->queue);
+	vm->mover.arriving = false;
 }
 
 static void fail_leases(struct vmem *vm, struct vm_page *page, int err, bool only_fetchers)

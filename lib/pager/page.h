@@ -2,21 +2,25 @@
 /*
  * Pages, the frames that hold them, and the addresses that name them.
  *
- * A page's copies all hold the same bytes:
+ * A page is *stored* if RAM or the disk has a copy of it, or if it is known to be all zeros:
  *
- *   written   content   host or slots   the page is
- *   no        any       no              zeros
- *   yes       VALID     no              dirty: the device has the only copy
- *   yes       VALID     yes             clean
- *   yes       other     yes             evicted
+ *   written   content   stored   doubt   the page is
+ *   no        any       no       no      zeros
+ *   yes       VALID     no       no      dirty: the device has the only copy
+ *   yes       VALID     yes      no      clean
+ *   yes       VALID     yes      yes     doubted: a survey will tell which of those two
+ *   yes       other     yes      no      evicted
  *
- * A host frame that the GPU or the CPU may write through a region's address is the only copy.
+ * The stored copies hold the same bytes, in the same form: plain or coded. A host frame that the
+ * GPU or the CPU may write through a region's address is the only copy, and is plain.
  */
 #ifndef VM_PAGER_PAGE_H
 #define VM_PAGER_PAGE_H
 
 #include <vmem/vmem.h>
 
+#include "base/util.h"
+#include "codec/codec.h"
 #include "pager/fence.h"
 #include "policy/level.h"
 #include "tier/memory.h"
@@ -46,6 +50,9 @@ enum vm_content {
 	VM_VALID,
 };
 
+/* Whether the device's copy may differ from the stored ones. */
+enum vm_doubt { VM_SURE, VM_MAY_HAVE_CHANGED, VM_LIKELY_CHANGED };
+
 /* What the CPU may do with a page's host frame; the last two are also what a fault asks for. */
 enum vm_touch { VM_UNTOUCHED, VM_STAGE_AHEAD, VM_READ_AHEAD, VM_CPU_READ, VM_CPU_WRITE };
 
@@ -74,6 +81,16 @@ struct vm_page {
 	struct vm_frame *host;
 	struct vm_slot *slots;
 	struct vm_transfer *transfer;
+	uint32_t coded_bytes; /* of the copies in RAM and on the disk; 0 if they are plain */
+
+	struct vm_survey *survey; /* under way */
+	struct vm_plan *plan;     /* for a dirty page that is worth coding */
+	struct vm_fingerprint fingerprint;
+	uint8_t doubt; /* enum vm_doubt */
+	bool surveyed; /* the fingerprint is that of the stored copies, or else of the device's */
+	bool measured; /* it is dirty, and has a plan if it is worth one */
+	bool zeros;    /* a stored copy that takes no room */
+	bool restless; /* it had changed, when it was last doubted */
 
 	uint32_t pins;     /* claims of leases, granted or not */
 	uint32_t fetchers; /* of those not yet granted, how many need its bytes */
@@ -98,6 +115,7 @@ struct vm_page {
 	struct vm_list as_hollow;
 	struct vm_list as_host_double;
 	struct vm_list as_disk_double;
+	struct vm_list as_doubtful;
 	struct vm_list as_misplaced;
 };
 
@@ -171,9 +189,36 @@ static inline bool vm_page_evicted(const struct vm_page *page)
 	return page->written && page->content != VM_VALID;
 }
 
+static inline bool vm_page_stored(const struct vm_page *page)
+{
+	return page->host || page->slots || page->zeros;
+}
+
+/* The room that a copy takes in RAM or on the disk. */
+static inline uint32_t vm_stored_size(const struct vm_page *page, uint32_t coded_bytes)
+{
+	return coded_bytes ? vm_round_up(coded_bytes, VMEM_PAGE_SIZE) : page->size;
+}
+
+static inline uint32_t vm_page_footprint(const struct vm_page *page)
+{
+	return vm_stored_size(page, page->coded_bytes);
+}
+
+static inline bool vm_page_on_disk_only(const struct vm_page *page)
+{
+	return vm_page_evicted(page) && !page->host && !page->zeros;
+}
+
 static inline bool vm_page_dirty(const struct vm_page *page)
 {
-	return page->written && page->content == VM_VALID && !page->host && !page->slots;
+	return page->written && page->content == VM_VALID && !vm_page_stored(page);
+}
+
+/* Whether the books would stay right if the device's copy changed now. */
+static inline bool vm_page_open_to_writes(const struct vm_page *page)
+{
+	return !page->survey && (page->doubt || (vm_page_dirty(page) && !page->surveyed));
 }
 
 static inline bool vm_page_shared(const struct vm_page *page)
@@ -225,6 +270,16 @@ void vm_page_drop_slots(struct vmem *vm, struct vm_page *page);
 
 /* The device's copy is about to change, and becomes the only one. */
 void vm_page_mark_dirty(struct vmem *vm, struct vm_page *page);
+
+/* It may be about to. The stored copies stay, if a survey will be able to tell. */
+void vm_page_doubt(struct vmem *vm, struct vm_page *page, enum vm_doubt doubt);
+
+/* The page's bytes are no longer those that were surveyed. */
+void vm_page_forget_findings(struct vm_page *page);
+
+/* Makes @host the page's one stored copy, in the form that @coded_bytes says. */
+void vm_page_store(struct vmem *vm, struct vm_page *page, struct vm_frame *host,
+		   uint32_t coded_bytes);
 
 /*
  * Has an address that is not held name @page, or a new page of zeros of @size if that is null.

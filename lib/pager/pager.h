@@ -26,6 +26,8 @@
 #include "node/node.h"
 #include "pager/client.h"
 #include "pager/page.h"
+#include "pager/survey.h"
+#include "pager/watch.h"
 #include "policy/history.h"
 
 #include "tier/limits.h"
@@ -62,6 +64,7 @@ struct vm_pool {
 	struct vm_shortage shortage;
 	struct vm_list free[VM_FRAME_SIZES];
 	uint64_t free_bytes[VM_FRAME_SIZES];
+	uint64_t all_free_bytes;
 	bool growing[VM_FRAME_SIZES]; /* frames of this size are being made ahead of need */
 	/* Free but for the addresses of the page that left, to be unmapped when their work ends. */
 	struct vm_list draining;
@@ -99,8 +102,19 @@ struct vmem_lease {
 	bool anywhere; /* what does not fit on the device may stay in RAM */
 	void (*ended)(void *arg);
 	void *ended_arg;
+	struct vm_lease_watch watch;
 	size_t count;
 	struct vm_claim claims[];
+};
+
+#define VM_BATCH_COPIES 16
+
+/* Small copies that are on the books, and that the driver will get in one call. */
+struct vm_batch {
+	CUdeviceptr to[VM_BATCH_COPIES];
+	CUdeviceptr from[VM_BATCH_COPIES];
+	size_t count;
+	bool gathering; /* a copy has just gone out, and keeps the link busy meanwhile */
 };
 
 /* A copy stream, whose copies share a fence until something has to wait for them. */
@@ -112,6 +126,8 @@ struct vm_lane {
 	uint64_t open_bytes;
 	struct vm_fence *awaited[4]; /* its latest waits, which need no repeating */
 	unsigned int next_awaited;
+	struct vm_batch batch;
+	struct vm_stopwatch *stopwatch;
 };
 
 struct vmem {
@@ -123,7 +139,7 @@ struct vmem {
 	uint32_t large_page;
 	unsigned int fork_generation;
 	bool validating;
-	bool guarded; /* see vm_guard() */
+	bool guarded;           /* see vm_guard() */
 	struct vm_error broken; /* why the books can no longer be trusted */
 	struct vm_list in_process;
 
@@ -153,11 +169,13 @@ struct vmem {
 	struct vm_fences fences;
 	struct vm_lane in;
 	struct vm_lane out;
+	struct vm_surveyor surveyor;
 
 	/* Room that can be had without moving a byte. */
 	struct vm_list hollow;       /* unheld pages whose device frames hold nothing of value */
 	struct vm_list host_doubles; /* in RAM, and on the device too */
 	struct vm_list disk_doubles; /* on the disk, and higher up too */
+	struct vm_list doubtful;     /* in RAM, and likely to have changed on the device */
 
 	struct vm_history *history;
 	struct vm_forecast forecast;
@@ -212,8 +230,9 @@ struct vmem {
 		bool running;
 		bool stopping;
 		bool woken;
-		bool served;                   /* a demand, since callers were last told */
-		bool polling;                  /* it waits for the GPU, which wakes nobody */
+		bool served;   /* a demand, since callers were last told */
+		bool arriving; /* every demand has its room, and waits for its copy */
+		bool polling;  /* it waits for the GPU, which wakes nobody */
 		const struct vm_page *serving; /* whose host frame it must not take */
 		/* Nor this one's, or two that need one frame could take it from each other for
 		 * ever. */
@@ -222,7 +241,9 @@ struct vmem {
 		uint64_t cautious_until;  /* in ns: guesses pause after one has failed */
 	} mover;
 
+	struct vm_watch watch;
 	struct vmem_moved_bytes moved;
+	struct vmem_spared_bytes spared;
 	uint64_t lease_count;
 	uint64_t stalls;
 	uint64_t stall_ns;

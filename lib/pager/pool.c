@@ -10,11 +10,6 @@
 #define SPARE_HOST_BYTES (64 * MIB) /* more, since a host frame takes milliseconds to make */
 #define TRIM_LOOKS 64
 
-static int class_of(uint32_t size)
-{
-	return size != VMEM_PAGE_SIZE;
-}
-
 static struct vm_frame *first_of(const struct vm_list *list)
 {
 	return vm_list_empty(list) ? NULL : container_of(list->next, struct vm_frame, link);
@@ -97,10 +92,16 @@ uint64_t vm_pool_room(const struct vm_pool *pool)
 	return vm_pool_allowance(pool) - vm_min(vm_pool_allowance(pool), taken);
 }
 
-static uint64_t *count_of(const struct vm_frame *frame)
+static void count(const struct vm_frame *frame, int64_t bytes)
 {
-	return frame->draining ? &frame->pool->draining_bytes :
-				 &frame->pool->free_bytes[class_of(frame->memory.size)];
+	struct vm_pool *pool = frame->pool;
+
+	if (frame->draining) {
+		pool->draining_bytes += bytes;
+	} else {
+		pool->free_bytes[vm_size_class(frame->memory.size)] += bytes;
+		pool->all_free_bytes += bytes;
+	}
 }
 
 void vm_frame_put(struct vm_frame *frame)
@@ -109,15 +110,15 @@ void vm_frame_put(struct vm_frame *frame)
 
 	frame->draining = frame->exclusive_mappings;
 	vm_list_push_back(frame->draining ? &pool->draining :
-					    &pool->free[class_of(frame->memory.size)],
+					    &pool->free[vm_size_class(frame->memory.size)],
 			  &frame->link);
-	*count_of(frame) += frame->memory.size;
+	count(frame, frame->memory.size);
 }
 
 void vm_frame_claim(struct vm_frame *frame)
 {
 	vm_list_remove(&frame->link);
-	*count_of(frame) -= frame->memory.size;
+	count(frame, -(int64_t)frame->memory.size);
 	frame->draining = false;
 }
 
@@ -199,12 +200,17 @@ int vm_pool_extend(struct vmem *vm, struct vm_pool *pool, uint32_t size)
 	return vm_ledger_cover(vm, pool, pool->used + size) ? create(vm, pool, size) : VM_MOVED;
 }
 
-int vm_frame_idle(struct vmem *vm, const struct vm_frame *frame)
+int vm_frame_final(struct vmem *vm, const struct vm_frame *frame)
 {
 	int done = vm_fence_set_poll(&vm->fences, &frame->uses);
 
-	if (done == 1)
-		done = vm_fence_poll(&vm->fences, frame->filled);
+	return done == 1 ? vm_fence_poll(&vm->fences, frame->filled) : done;
+}
+
+int vm_frame_idle(struct vmem *vm, const struct vm_frame *frame)
+{
+	int done = vm_frame_final(vm, frame);
+
 	return done == 1 ? vm_fence_poll(&vm->fences, frame->drained) : done;
 }
 
@@ -223,12 +229,22 @@ int vm_frame_retire(struct vmem *vm, struct vm_frame *frame)
 	return destroy_doomed(vm, pool);
 }
 
-int vm_pool_take(struct vmem *vm, struct vm_pool *pool, uint32_t size, struct vm_frame **frame)
+struct vm_frame *vm_pool_free_frame(const struct vm_pool *pool, uint32_t least, uint32_t most)
+{
+	for (int i = vm_size_class(least); i <= vm_size_class(most); i++)
+		if (!vm_list_empty(&pool->free[i]))
+			return first_of(&pool->free[i]);
+	return NULL;
+}
+
+int vm_pool_take(struct vmem *vm, struct vm_pool *pool, uint32_t size, uint32_t most,
+		 struct vm_frame **frame)
 {
 	bool room = vm_pool_room(pool) >= size;
 
-	*frame = first_of(&pool->free[class_of(size)]);
-	if (*frame && room) {
+	/* A frame that is too large will do, where the alternative is to destroy one. */
+	*frame = vm_pool_free_frame(pool, size, unused(pool) < size ? most : size);
+	if (*frame && vm_pool_room(pool) >= (*frame)->memory.size) {
 		vm_frame_claim(*frame);
 		return VM_DONE;
 	}
@@ -237,8 +253,9 @@ int vm_pool_take(struct vmem *vm, struct vm_pool *pool, uint32_t size, struct vm
 	if (!room)
 		return VM_FULL;
 	if (unused(pool) < size)
-		return vm_frame_retire(vm, first_of(&pool->free[!class_of(size)]));
-	pool->growing[class_of(size)] = true;
+		return vm_frame_retire(vm,
+				       vm_pool_free_frame(pool, VMEM_PAGE_SIZE, vm->large_page));
+	pool->growing[vm_size_class(size)] = true;
 	return vm_pool_extend(vm, pool, size);
 }
 
@@ -269,7 +286,7 @@ int vm_pool_grow(struct vmem *vm, struct vm_pool *pool)
 	/* A small program keeps a small pool. */
 	spare = vm_min(spare, pool->used / 8);
 	for (int i = 0; i < VM_FRAME_SIZES; i++) {
-		uint32_t size = i ? vm->large_page : VMEM_PAGE_SIZE;
+		uint32_t size = (i + 1) * VMEM_PAGE_SIZE;
 
 		if (pool->growing[i] && pool->free_bytes[i] + size <= spare &&
 		    unused(pool) >= size && vm_list_empty(&pool->doomed) &&

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/output.h"
 #include "base/settings.h"
 #include "base/stats_json.h"
 
@@ -32,8 +33,12 @@ static void in_child(void)
 {
 	fork_generation++;
 	/* Or the child's copy would keep the parent's charges after vmem_close(). */
-	vm_list_for_each(link, &pagers)
-		vm_node_close(&container_of(link, struct vmem, in_process)->ledger.node);
+	vm_list_for_each(link, &pagers) {
+		struct vmem *vm = container_of(link, struct vmem, in_process);
+
+		vm_node_close(&vm->ledger.node);
+		vm_board_close(&vm->watch.board);
+	}
 	vm_list_init(&pagers);
 	closed = (struct vmem_stats){ 0 };
 	stats_path[0] = '\0';
@@ -50,31 +55,17 @@ bool vm_process_inherited(const struct vmem *vm)
 	return vm->fork_generation != fork_generation;
 }
 
-/* Makes the path absolute, since the program may change directory, and fills in each %p. */
-static bool expand(const char *pattern, char path[PATH_MAX])
+void vm_process_visit(void (*visit)(struct vmem *vm))
 {
-	size_t length = 0;
+	pthread_mutex_lock(&lock);
+	vm_list_for_each(link, &pagers) {
+		struct vmem *vm = container_of(link, struct vmem, in_process);
 
-	if (pattern[0] != '/') {
-		if (!getcwd(path, PATH_MAX - 1))
-			return false;
-		length = strlen(path);
-		path[length++] = '/';
+		pthread_mutex_lock(&vm->lock);
+		visit(vm);
+		pthread_mutex_unlock(&vm->lock);
 	}
-	for (; *pattern && length < PATH_MAX; pattern++) {
-		if (pattern[0] == '%' && pattern[1] == 'p') {
-			length += snprintf(path + length, PATH_MAX - length, "%d", (int)getpid());
-			pattern++;
-		} else {
-			path[length++] = *pattern;
-		}
-	}
-	if (length >= PATH_MAX) {
-		errno = ENAMETOOLONG;
-		return false;
-	}
-	path[length] = '\0';
-	return true;
+	pthread_mutex_unlock(&lock);
 }
 
 static bool can_write(const char *path)
@@ -95,7 +86,7 @@ static int choose_stats_path(void)
 
 	if (!pattern)
 		return 0;
-	if (!expand(pattern, path) || !can_write(path))
+	if (!vm_output_expand(pattern, path) || !can_write(path))
 		return vm_fail(EINVAL, "VMEM_STATS: cannot write %.256s: %s", pattern,
 			       strerror(errno));
 	memcpy(stats_path, path, sizeof(path));

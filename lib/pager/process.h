@@ -9,6 +9,9 @@
 int vm_process_join(struct vmem *vm);
 void vm_process_leave(struct vmem *vm);
 
+/* Without any pager's lock: calls @visit on each, with its lock. */
+void vm_process_visit(void (*visit)(struct vmem *vm));
+
 /* Whether the pager belongs to the parent of this process, whose threads are not here. */
 bool vm_process_inherited(const struct vmem *vm);
 

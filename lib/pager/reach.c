@@ -16,9 +16,7 @@ static int seat(struct vmem *vm, struct vm_mapping *mapping)
 	if (!to_device)
 		return vm_ground(vm, page, false);
 	step = vm_load_frame(vm, mapping, VM_DEMANDED, page->written);
-	if (step == VM_DONE)
-		vm_page_mark_dirty(vm, page);
-	return step;
+	return step == VM_DONE ? vm_open_to_writes(vm, page) : step;
 }
 
 int vm_reach(struct vmem *vm, struct vm_mapping *mapping)

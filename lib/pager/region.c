@@ -226,6 +226,8 @@ static int check_request(struct vmem *vm, size_t size, unsigned int flags)
 	if (!size || size > LARGEST_REGION)
 		return vm_fail(EINVAL, "vmem_reserve: a region's size must be from 1 byte to %s",
 			       VM_SIZE(LARGEST_REGION));
+	if (vm->guarded && flags & (VMEM_RESERVE_ALIAS | VMEM_RESERVE_CPU))
+		return vm_fail(EINVAL, "a guarded pager has no aliased or CPU regions");
 	if (flags & VMEM_RESERVE_CPU && !vm->ledger.node.attached)
 		return vm_fail(ENOTSUP, "a CPU region needs the vmem kernel module: load vmem.ko, "
 					"let this user open " VMEM_DEVICE_PATH

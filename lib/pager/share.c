@@ -101,7 +101,7 @@ int vm_residence(struct vmem *vm, const void *addr, size_t size, struct vmem_tie
 		const struct vm_mapping *mapping = range.region->mappings[i];
 		const struct vm_page *page = mapping ? mapping->page : NULL;
 
-		if (page && page->written)
+		if (page && page->written && (page->content == VM_VALID || !page->zeros))
 			*(page->content == VM_VALID ? &bytes->device :
 			  page->host                ? &bytes->host :
 						      &bytes->disk) += page->size;

@@ -19,11 +19,9 @@ static int evict(struct vmem *vm, struct vm_pool *pool, uint64_t bytes)
 
 static int release_frame(struct vmem *vm, struct vm_pool *pool)
 {
-	for (int i = 0; i < VM_FRAME_SIZES; i++)
-		if (!vm_list_empty(&pool->free[i]))
-			return vm_frame_retire(
-				vm, container_of(pool->free[i].next, struct vm_frame, link));
-	return vm_await_draining(vm, pool);
+	struct vm_frame *frame = vm_pool_free_frame(pool, VMEM_PAGE_SIZE, vm->large_page);
+
+	return frame ? vm_frame_retire(vm, frame) : vm_await_draining(vm, pool);
 }
 
 int vm_pool_shrink(struct vmem *vm, struct vm_pool *pool)

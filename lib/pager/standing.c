@@ -21,7 +21,7 @@ static int too_much(const struct vmem *vm, uint64_t bytes)
 		VM_SIZE(vm->standing.capacity), VM_SIZE(vm->tally[VM_PROMISED]), VM_SIZE(bytes));
 }
 
-static int survey(struct vmem *vm, const struct vm_range *range, uint8_t *novelties)
+static int check_room(struct vmem *vm, const struct vm_range *range, uint8_t *novelties)
 {
 	uint64_t bytes = 0;
 
@@ -76,14 +76,15 @@ static void undo_stand(struct vmem *vm, const struct vm_range *range, const uint
 static int stand(struct vmem *vm, const struct vm_range *range)
 {
 	uint8_t *novelties = malloc(range->end - range->first);
-	int err = novelties ? survey(vm, range, novelties) : vm_fail(ENOMEM, "out of memory");
+	int err = novelties ? check_room(vm, range, novelties) : vm_fail(ENOMEM, "out of memory");
 	bool work = false;
 
 	for (size_t i = range->first; i < range->end && !err; i++) {
 		struct vm_mapping *mapping = range->region->mappings[i];
 
-		/* Ranks spread the streamed pages over a cycle, and nothing streams here. */
-		if (!mapping->page->on_device.fixed)
+		/* Ranks spread the streamed pages over a cycle, and only a guarded pager streams.
+		 */
+		if (!mapping->page->on_device.fixed && !vm->guarded)
 			mapping->page->on_device.rank = 0;
 		vm_mapping_set_standing(vm, mapping, true);
 		work |= vm_list_linked(&mapping->as_unreached);

@@ -31,6 +31,7 @@ void vm_stats_read(const struct vmem *vm, struct vmem_stats *stats)
 		.stalls = vm->stalls,
 		.stall_ns = vm->stall_ns,
 		.map_calls = vm->map_calls,
+		.spared_bytes = vm->spared,
 	};
 }
 

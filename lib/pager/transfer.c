@@ -11,10 +11,12 @@ struct vm_transfer {
 	struct vm_page *page;
 	struct vm_frame *frame;
 	struct vm_slot *slots;
-	uint32_t size;
+	uint32_t size;   /* of the slots */
+	uint32_t length; /* of the bytes that move */
 	uint32_t unfinished;
 	bool write;
 	bool submitted;
+	struct vm_timespan span;
 	struct vm_error failure;
 	struct vm_part {
 		struct vm_spill_request request;
@@ -22,7 +24,7 @@ struct vm_transfer {
 	} parts[];
 };
 
-uint64_t vm_disk_room(const struct vmem *vm)
+static uint64_t disk_room(const struct vmem *vm)
 {
 	const struct vm_disk *disk = &vm->disk;
 	uint64_t limit = disk->shortage.error.code ? disk->shortage.ceiling : disk->limit;
@@ -75,6 +77,7 @@ static void finish(struct vmem *vm, struct vm_transfer *transfer)
 	struct vm_page *page = transfer->page;
 	bool failed = transfer->failure.code;
 
+	vm_watch_transferred(&transfer->span, transfer->failure.code);
 	vm_list_remove(&transfer->link);
 	if (!page || (failed && transfer->write))
 		vm_slots_free(vm, transfer->slots, transfer->size);
@@ -103,7 +106,7 @@ static void part_done(struct vm_spill_request *request, int result)
 
 	pthread_mutex_lock(&vm->lock);
 	if (!result)
-		*(transfer->write ? &vm->moved.to_disk : &vm->moved.from_disk) += VM_SLOT_SIZE;
+		*(transfer->write ? &vm->moved.to_disk : &vm->moved.from_disk) += request->length;
 	else if (!transfer->failure.code)
 		vm_error_save(&transfer->failure, result);
 	if (!--transfer->unfinished)
@@ -114,13 +117,8 @@ static void part_done(struct vm_spill_request *request, int result)
 /* A write needs the frame's bytes to be final; a read needs the frame to itself. */
 static int frame_ready(struct vmem *vm, const struct vm_transfer *transfer)
 {
-	const struct vm_frame *frame = transfer->frame;
-	int done;
-
-	if (!transfer->write)
-		return vm_frame_idle(vm, frame);
-	done = vm_fence_set_poll(&vm->fences, &frame->uses);
-	return done == 1 ? vm_fence_poll(&vm->fences, frame->filled) : done;
+	return transfer->write ? vm_frame_final(vm, transfer->frame) :
+				 vm_frame_idle(vm, transfer->frame);
 }
 
 static void submit_when_idle(struct vmem *vm, struct vm_transfer *transfer)
@@ -136,6 +134,7 @@ static void submit_when_idle(struct vmem *vm, struct vm_transfer *transfer)
 		return;
 	vm_list_remove(&transfer->link);
 	vm_list_push_back(&vm->disk.running, &transfer->link);
+	vm_watch_transfer(vm, &transfer->span, transfer->write, transfer->length);
 	transfer->submitted = true;
 	transfer->unfinished = transfer->size / VM_SLOT_SIZE;
 	for (uint32_t i = 0; i < transfer->unfinished; i++) {
@@ -144,6 +143,7 @@ static void submit_when_idle(struct vmem *vm, struct vm_transfer *transfer)
 		part->transfer = transfer;
 		part->request.slot = &transfer->slots[i];
 		part->request.buffer = (void *)(frame->memory.address + i * VM_SLOT_SIZE);
+		part->request.length = vm_min(transfer->length - i * VM_SLOT_SIZE, VM_SLOT_SIZE);
 		part->request.write = transfer->write;
 		part->request.done = part_done;
 		vm_spill_submit(vm->disk.spill, &part->request);
@@ -159,8 +159,9 @@ void vm_transfers_submit(struct vmem *vm)
 static int start(struct vmem *vm, struct vm_page *page, struct vm_frame *frame,
 		 struct vm_slot *slots)
 {
+	uint32_t size = vm_page_footprint(page);
 	struct vm_transfer *transfer =
-		calloc(1, sizeof(*transfer) + page->size / VM_SLOT_SIZE * sizeof(struct vm_part));
+		calloc(1, sizeof(*transfer) + size / VM_SLOT_SIZE * sizeof(struct vm_part));
 
 	if (!transfer)
 		return vm_fail(ENOMEM, "out of memory");
@@ -168,7 +169,8 @@ static int start(struct vmem *vm, struct vm_page *page, struct vm_frame *frame,
 	transfer->page = page;
 	transfer->frame = frame;
 	transfer->slots = slots;
-	transfer->size = page->size;
+	transfer->size = size;
+	transfer->length = page->coded_bytes ? vm_round_up(page->coded_bytes, VM_BLOCK_SIZE) : size;
 	transfer->write = frame == page->host;
 	vm_list_push_back(&vm->disk.queued, &transfer->link);
 	page->transfer = transfer;
@@ -179,15 +181,16 @@ static int start(struct vmem *vm, struct vm_page *page, struct vm_frame *frame,
 
 int vm_transfer_write(struct vmem *vm, struct vm_page *page)
 {
-	struct vm_slot *slots;
-	int step = take_slots(vm, page->size, &slots);
+	uint32_t size = vm_page_footprint(page);
+	struct vm_slot *slots = NULL;
+	int step = disk_room(vm) >= size ? take_slots(vm, size, &slots) : VM_FULL;
 
 	if (step)
 		return step;
 	vm_page_conceal(vm, page);
 	step = start(vm, page, page->host, slots);
 	if (step < 0)
-		vm_slots_free(vm, slots, page->size);
+		vm_slots_free(vm, slots, size);
 	return step;
 }
 
@@ -224,7 +227,7 @@ void vm_transfers_count(const struct vmem *vm, uint64_t *host_bytes, uint64_t *d
 				container_of(link, struct vm_transfer, link);
 
 			if (!transfer->page || !transfer->write)
-				*host_bytes += transfer->size;
+				*host_bytes += transfer->frame->memory.size;
 			if (!transfer->page || transfer->write)
 				*disk_bytes += transfer->size;
 		}

@@ -40,24 +40,40 @@ static int check_frame(const struct vm_frame *frame, struct census *census)
 	return 0;
 }
 
+static int check_findings(const struct vm_page *page)
+{
+	REQUIRE(!page->doubt ||
+		(page->content == VM_VALID && page->surveyed && vm_page_stored(page)));
+	REQUIRE(!page->survey || (page->survey->page == page && page->content == VM_VALID));
+	REQUIRE(!page->plan || (page->surveyed && vm_page_dirty(page)));
+	REQUIRE(!page->zeros || page->surveyed);
+	REQUIRE(!page->coded_bytes || page->host || page->slots);
+	REQUIRE((!page->in_place && !page->exposed) || (!page->coded_bytes && !page->surveyed));
+	return 0;
+}
+
 static int check_copies(const struct vm_page *page, struct census *census)
 {
 	const struct vm_frame *frame = page->frame, *host = page->host;
-	int err = 0;
+	int err = check_findings(page);
 
+	if (err)
+		return err;
 	/* Invariant 1. */
-	REQUIRE(!page->written || page->content == VM_VALID || host || page->slots);
-	REQUIRE(page->written || (!host && !page->slots && !page->transfer));
+	REQUIRE(!page->written || page->content == VM_VALID || vm_page_stored(page));
+	REQUIRE(page->written || (!vm_page_stored(page) && !page->transfer));
 	REQUIRE(frame || page->content == VM_STALE);
 
 	REQUIRE(!page->transfer || !host != !page->slots);
 	REQUIRE(!page->exposed || host);
 	REQUIRE((!page->in_place && page->exposed != VM_CPU_WRITE) ||
 		(host && page->content == VM_STALE && !page->slots && !page->transfer));
-	census->disk += page->slots ? page->size : 0;
+	census->disk += page->slots ? vm_page_footprint(page) : 0;
 	if (host) {
-		REQUIRE(host->memory.size == page->size && !vm_list_linked(&host->link));
-		census->host += page->size;
+		REQUIRE(host->memory.size >= vm_page_footprint(page) &&
+			host->memory.size <= page->size);
+		REQUIRE(!vm_list_linked(&host->link));
+		census->host += host->memory.size;
 		err = check_frame(host, census);
 	}
 	if (err || !frame)
@@ -88,7 +104,7 @@ static int check_page(const struct vm_page *page, struct census *census)
 	for (int i = 0; i < VM_TALLIES; i++)
 		census->tally[i] += page->tallied >> i & 1 ? page->size : 0;
 	census->fixed_on_device += page->on_device.fixed ? page->size : 0;
-	census->fixed_on_host += page->on_host.fixed ? page->size : 0;
+	census->fixed_on_host += page->on_host.fixed ? page->on_host.size : 0;
 	census->pins += page->pins;
 	return check_copies(page, census);
 }
@@ -106,6 +122,8 @@ static int check_mapping(const struct vmem *vm, const struct vm_mapping *mapping
 	/* Only an address that is still being made to stand may be out of a frozen GPU's reach. */
 	REQUIRE(!vm->standing.frozen || !vm_list_linked(&mapping->as_unreached) ||
 		mapping->region->users);
+	REQUIRE(!vm->guarded || !vm_mapping_current(mapping) || page->in_place ||
+		vm_page_open_to_writes(page));
 	census->hinted += mapping->hinted ? page->size : 0;
 	census->mappings += !!mapping->frame;
 	return mapping == vm_page_first_mapping(page) ? check_page(page, census) : 0;
@@ -141,23 +159,26 @@ static int count_unowned(const struct vm_list *list, struct census *census, uint
 
 static int check_pool(const struct vm_pool *pool, struct census *census, uint64_t owned)
 {
-	const struct vm_list *lists[] = { &pool->free[0], &pool->free[1], &pool->draining,
-					  &pool->doomed };
-	uint64_t bytes[ARRAY_SIZE(lists)];
+	uint64_t bytes = 0, free_bytes = 0, doomed = 0;
+	int err = 0;
 
-	for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
-		int err = count_unowned(lists[i], census, &bytes[i]);
-
-		if (err)
-			return err;
+	for (int i = 0; i < VM_FRAME_SIZES && !err; i++) {
+		err = count_unowned(&pool->free[i], census, &bytes);
+		REQUIRE(err || bytes == pool->free_bytes[i]);
+		free_bytes += bytes;
 	}
-	REQUIRE(bytes[0] == pool->free_bytes[0] && bytes[1] == pool->free_bytes[1]);
-	REQUIRE(bytes[2] == pool->draining_bytes);
-	REQUIRE(owned + bytes[0] + bytes[1] + bytes[2] + bytes[3] == pool->used);
+	if (!err)
+		err = count_unowned(&pool->draining, census, &bytes);
+	if (!err)
+		err = count_unowned(&pool->doomed, census, &doomed);
+	if (err)
+		return err;
+	REQUIRE(free_bytes == pool->all_free_bytes && bytes == pool->draining_bytes);
+	REQUIRE(owned + free_bytes + bytes + doomed == pool->used);
 	return 0;
 }
 
-/* Invariant 4, and that a writer's page has no copy that it would leave behind. */
+/* Invariant 4, and that a writer's page has no copy that is taken for current. */
 static int check_leases(const struct vmem *vm, const struct census *census)
 {
 	uint64_t claims = 0;
@@ -172,7 +193,8 @@ static int check_leases(const struct vmem *vm, const struct census *census)
 			REQUIRE(page->pins && !page->exposed &&
 				vm_mapping_current(lease->claims[i].mapping));
 			REQUIRE(page->grounded ? page->in_place : page->content == VM_VALID);
-			REQUIRE(!lease->claims[i].write || page->in_place || vm_page_dirty(page));
+			REQUIRE(!lease->claims[i].write || page->in_place ||
+				vm_page_open_to_writes(page));
 		}
 	}
 	REQUIRE(claims == census->pins);

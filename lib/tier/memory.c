@@ -27,7 +27,7 @@ static CUmemAccessDesc access_from(CUmemLocationType type, int id)
 
 static struct vm_arena *arena_for(struct vm_source *source, uint32_t size)
 {
-	return &source->arenas[size != VMEM_PAGE_SIZE];
+	return &source->arenas[vm_size_class(size)];
 }
 
 static int take_address(struct vm_source *source, struct vm_memory *memory)

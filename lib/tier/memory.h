@@ -6,9 +6,17 @@
 #ifndef VM_TIER_MEMORY_H
 #define VM_TIER_MEMORY_H
 
+#include <vmem/vmem.h>
+
 #include "driver/driver.h"
 
-#define VM_FRAME_SIZES 2 /* VMEM_PAGE_SIZE, and the large page */
+/* Multiples of VMEM_PAGE_SIZE. Those between the two sizes of page are for compressed pages. */
+#define VM_FRAME_SIZES 16
+
+static inline int vm_size_class(uint32_t size)
+{
+	return (int)(size / VMEM_PAGE_SIZE) - 1;
+}
 
 enum vm_memory_kind {
 	VM_MEMORY_DEVICE,

@@ -224,7 +224,9 @@ static void check(struct stream *stream, const struct region *region, size_t off
 static void store(struct actor *actor, struct stream *stream, struct region *region, size_t offset,
 		  size_t size)
 {
-	unsigned char byte = 1 + below(actor, UINT8_MAX);
+	/* Often zeros, or what is there already: such pages need not be stored, or stored again. */
+	unsigned char choices[] = { 0, region->bytes[offset], 1 + below(actor, UINT8_MAX) };
+	unsigned char byte = choices[vm_min(below(actor, 6), 2)];
 
 	memset(region->bytes + offset, byte, size);
 	queue_bytes(stream, region->addr + offset, size, byte);
@@ -560,6 +562,12 @@ static void two_threads_with_room_for_bulk_pages(void **state)
 	assert_true(bulk_group > 1);
 }
 
+static void two_threads_with_compression(void **state)
+{
+	setenv("VMEM_COMPRESS", "1", 1);
+	run_model((struct shape){ 16, 16, 12, 2, 200 });
+}
+
 static uint64_t number_from(const char *variable, uint64_t otherwise)
 {
 	const char *text = getenv(variable);
@@ -574,6 +582,7 @@ int main(void)
 		pager_test(one_thread_with_no_disk),
 		pager_test(three_threads_in_tight_tiers),
 		pager_test(two_threads_with_room_for_bulk_pages),
+		pager_test(two_threads_with_compression),
 	};
 
 	seed = number_from("VMEM_TEST_SEED", vm_mix(vm_now_ns()) % 1000000);

@@ -11,12 +11,21 @@ static uint64_t total_moved(void)
 	return moved.to_device + moved.to_host + moved.to_disk + moved.from_disk;
 }
 
-/* Leases each run of @width pages in turn, and queues no work. */
+/* Leases each run of @width pages in turn. Access for writing alone changes one word of each page.
+ */
 static void sweep(char *region, size_t pages, size_t width, uint32_t access, int cycles)
 {
+	static uint32_t stamp;
+
 	for (int cycle = 0; cycle < cycles; cycle++) {
-		for (size_t i = 0; i < pages; i += width)
-			assert_ok(vmem_release(lease_pages(region + i * PAGE, width, access, s1)));
+		for (size_t i = 0; i < pages; i += width) {
+			struct vmem_lease *lease =
+				lease_pages(region + i * PAGE, width, access, s1);
+
+			for (size_t page = i; page < i + width && access == VMEM_WRITE; page++)
+				queue_words(s1, region + page * PAGE, sizeof(stamp), ++stamp);
+			assert_ok(vmem_release(lease));
+		}
 		settle();
 	}
 }

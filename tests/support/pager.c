@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/settings.h"
+#include "codec/codec.h"
 
 #define WATCHDOG_SECONDS 900
 
@@ -18,11 +19,28 @@ struct stream streams[6];
 struct stream *const s1 = &streams[0], *const s2 = &streams[1], *const s3 = &streams[2];
 unsigned int region_flags;
 
-/* The limits, the directory and the engine, as the user or an earlier test left them. */
+/* The settings of the tiers, as the user or an earlier test left them. */
 static void forget_settings(void)
 {
-	for (int id = VM_SET_DEVICE_LIMIT; id <= VM_SET_IO_ENGINE; id++)
+	for (int id = VM_SET_DEVICE_LIMIT; id <= VM_SET_COMPRESS; id++)
 		unsetenv(vm_settings[id].variable);
+}
+
+uint64_t pinned_for_surveys(const struct vmem_stats *pager)
+{
+	static uint64_t bytes;
+	struct vmemsim_books before, after;
+	struct vm_codec *codec;
+
+	if (!bytes) {
+		sim->books(&before);
+		assert_int_equal(vm_codec_open(&gpu, &codec), 0);
+		sim->books(&after);
+		vm_codec_close(codec);
+		bytes = after.host_bytes - before.host_bytes;
+		assert_in_range(bytes, 1, MIB);
+	}
+	return pager->limit_bytes.host ? bytes : 0;
 }
 
 int pager_setup(void **state)
@@ -35,6 +53,7 @@ int pager_setup(void **state)
 	for (size_t i = 0; i < ARRAY_SIZE(streams); i++)
 		stream_create(&streams[i]);
 	if (sim) {
+		pinned_for_surveys(&(struct vmem_stats){ 0 });
 		sim->reset();
 		sim->books(&baseline);
 	}
@@ -119,7 +138,8 @@ static void assert_limits_held(const struct vmem_stats *last)
 	sim->books(&books);
 	assert_in_range(books.peak_device_bytes, 0,
 			baseline.device_bytes + last->limit_bytes.device);
-	assert_in_range(books.peak_host_bytes, 0, baseline.host_bytes + last->limit_bytes.host);
+	assert_in_range(books.peak_host_bytes, 0,
+			baseline.host_bytes + pinned_for_surveys(last) + last->limit_bytes.host);
 }
 
 /* Closes before it asserts, so that one failure does not make every later open -EBUSY. */
@@ -166,12 +186,13 @@ void assert_nothing_leaked(void)
 
 static bool books_agree(void)
 {
-	struct vmem_tier_bytes used = stats().used_bytes;
+	struct vmem_stats now = stats();
 	struct vmemsim_books books;
 
 	sim->books(&books);
-	return books.device_bytes - baseline.device_bytes == used.device &&
-	       books.host_bytes - baseline.host_bytes == used.host;
+	return books.device_bytes - baseline.device_bytes == now.used_bytes.device &&
+	       books.host_bytes - baseline.host_bytes ==
+		       now.used_bytes.host + pinned_for_surveys(&now);
 }
 
 void assert_books_agree(void)

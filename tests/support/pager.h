@@ -55,6 +55,9 @@ void close_pager(void);
 
 struct vmem_stats stats(void);
 
+/* The pinned RAM that a pager has besides its frames. Only on the simulator. */
+uint64_t pinned_for_surveys(const struct vmem_stats *pager);
+
 /* Checks that the driver holds what it did when the test began. */
 void assert_nothing_leaked(void);
 

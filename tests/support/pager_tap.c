@@ -14,6 +14,7 @@
 
 struct vm_cuda *library_driver;
 
+static struct vm_cuda real;
 static atomic_uint slowed;
 static atomic_uint stalls;
 
@@ -75,14 +76,8 @@ static int tap_library(struct dl_phdr_info *object, size_t size, void *unused)
 		if (segment->p_type == PT_LOAD && (segment->p_flags & PF_W))
 			table = find_table(object->dlpi_addr + segment->p_vaddr, segment->p_memsz);
 	}
-	if (!table)
-		return 0;
 	library_driver = table;
-	table->MemcpyHtoDAsync = copy_in;
-	table->MemcpyDtoHAsync = copy_out;
-	table->MemsetD8Async = fill_bytes;
-	table->MemsetD32Async = fill_words;
-	return 1;
+	return table != NULL;
 }
 
 int tap_setup(void **state)
@@ -93,7 +88,15 @@ int tap_setup(void **state)
 	open_pager(2, 2, 0);
 	vmem_close(vm);
 	vm = NULL;
-	assert_int_equal(dl_iterate_phdr(tap_library, NULL), 1);
+	/* A unit test has the library's objects in itself, and so shares the table. */
+	if (!dl_iterate_phdr(tap_library, NULL))
+		library_driver = (struct vm_cuda *)cu;
+	real = *cu;
+	library_driver->MemcpyHtoDAsync = copy_in;
+	library_driver->MemcpyDtoHAsync = copy_out;
+	library_driver->MemsetD8Async = fill_bytes;
+	library_driver->MemsetD32Async = fill_words;
+	cu = &real;
 	return 0;
 }
 

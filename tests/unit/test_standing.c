@@ -208,7 +208,8 @@ static void a_suspension_empties_the_device_through_to_the_disk(void **state)
 		assert_int_equal(stats().used_bytes.device, 0);
 		assert_true(stats().used_bytes.disk >= (DEVICE - 1) * PAGE);
 		assert_ok(vm_freeze(vm));
-		assert_int_equal(stats().used_bytes.disk, 0);
+		/* Only pages on the device keep a copy there, which spares the next suspension. */
+		assert_in_range(stats().used_bytes.disk, 0, DEVICE * PAGE);
 		assert_int_equal(on_device(0, DEVICE), DEVICE);
 		check(0, DEVICE + HOST - 1);
 	}

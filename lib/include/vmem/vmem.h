@@ -129,7 +129,7 @@ struct vmem_stats {
 	uint64_t kept_bytes;      /* pages under VMEM_ADVISE_KEEP */
 	uint64_t bulk_page_bytes; /* page size of VMEM_RESERVE_BULK regions */
 	uint64_t leases;
-	uint64_t stalls;    /* leases that blocked their caller */
+	uint64_t stalls;    /* leases that blocked their caller, and waits at the shim's gate */
 	uint64_t stall_ns;  /* how long, in all */
 	uint64_t map_calls; /* maps and unmaps of region addresses */
 	struct vmem_spared_bytes spared_bytes;

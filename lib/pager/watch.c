@@ -1,0 +1,193 @@
+// SPDX-License-Identifier: MIT
+/* What a pager shows of itself. A thread posts its notes, so that a stalled program's are current.
+ */
+#include "pager/watch.h"
+
+#include "base/settings.h"
+#include "base/thread.h"
+#include "pager/process.h"
+#include "pager/stall.h"
+#include "watch/trace.h"
+
+static void stall_begins(struct vm_watch *watch)
+{
+	if (!watch->stalled++)
+		watch->stalled_since = vm_now_ns();
+}
+
+static void stall_ends(struct vm_watch *watch)
+{
+	if (!--watch->stalled)
+		watch->stalled_ns += vm_now_ns() - watch->stalled_since;
+}
+
+static uint64_t bytes_of(const struct vmem_lease *lease)
+{
+	uint64_t bytes = 0;
+
+	for (size_t i = 0; i < lease->count; i++)
+		bytes += lease->claims[i].page->size;
+	return bytes;
+}
+
+static void begin_span(const struct vmem *vm, struct vmem_lease *lease, enum vm_track track)
+{
+	if (vm_timeline_on())
+		vm_timespan_begin(&lease->watch.span, track, vm->gpu.ordinal, bytes_of(lease),
+				  lease->fence ? lease->fence->stream : 0);
+}
+
+void vm_watch_stall(struct vmem *vm, struct vmem_lease *lease)
+{
+	if (lease->watch.stalled)
+		return;
+	lease->watch.stalled = true;
+	stall_begins(&vm->watch);
+	begin_span(vm, lease, VM_TRACK_STALL);
+}
+
+void vm_watch_release(struct vmem *vm, struct vmem_lease *lease)
+{
+	if (lease->watch.stalled)
+		stall_ends(&vm->watch);
+	lease->watch.stalled = false;
+	if (lease->watch.span.open)
+		vm_timespan_end(&lease->watch.span, 0, 0);
+}
+
+void vm_watch_grant(struct vmem *vm, struct vmem_lease *lease)
+{
+	vm_watch_release(vm, lease);
+	begin_span(vm, lease, VM_TRACK_LEASE);
+}
+
+void vm_watch_transfer(struct vmem *vm, struct vm_timespan *span, bool write, uint64_t bytes)
+{
+	if (vm_timeline_on())
+		vm_timespan_begin(span, write ? VM_TRACK_TO_DISK : VM_TRACK_FROM_DISK,
+				  vm->gpu.ordinal, bytes, 0);
+}
+
+void vm_watch_transferred(struct vm_timespan *span, int result)
+{
+	if (span->open)
+		vm_timespan_end(span, -result, 0);
+}
+
+static void reach_gate(struct vmem *vm)
+{
+	struct vm_watch *watch = &vm->watch;
+
+	if (watch->at_gate++)
+		return;
+	watch->gate_since = vm_now_ns();
+	stall_begins(watch);
+	if (vm_timeline_on())
+		vm_timespan_begin(&watch->gate, VM_TRACK_GATE, vm->gpu.ordinal, 0, 0);
+}
+
+/* The pager may have been opened during the wait. */
+static void pass_gate(struct vmem *vm)
+{
+	struct vm_watch *watch = &vm->watch;
+
+	if (!watch->at_gate || --watch->at_gate)
+		return;
+	stall_ends(watch);
+	vm->stalls++;
+	vm->stall_ns += vm_now_ns() - watch->gate_since;
+	if (watch->gate.open)
+		vm_timespan_end(&watch->gate, 0, 0);
+}
+
+void vm_gate_stall_begin(void)
+{
+	vm_process_visit(reach_gate);
+}
+
+void vm_gate_stall_end(void)
+{
+	vm_process_visit(pass_gate);
+}
+
+/* With the lock, which it drops. */
+static void post(struct vmem *vm)
+{
+	struct vm_watch *watch = &vm->watch;
+	struct vm_totals now = { vm_now_ns(), watch->stalled_ns, vm->moved };
+	char note[VM_NOTE_MAX];
+	struct vmem_stats stats;
+	unsigned int percent;
+
+	if (watch->stalled)
+		now.stalled_ns += now.time_ns - watch->stalled_since;
+	vm_stats_read(vm, &stats);
+	pthread_mutex_unlock(&vm->lock);
+	percent = vm_note_write(&watch->notes, &stats, &now, note);
+	vm_board_post(&watch->board, note);
+	vm_timeline_level(VM_TRACK_USED, vm->gpu.ordinal,
+			  (uint64_t[]){ stats.used_bytes.device, stats.used_bytes.host,
+					stats.used_bytes.disk });
+	vm_timeline_level(VM_TRACK_STALLED, vm->gpu.ordinal, (uint64_t[]){ percent, 0, 0 });
+	pthread_mutex_lock(&vm->lock);
+}
+
+static void *keep_posting(void *arg)
+{
+	struct vmem *vm = arg;
+
+	pthread_mutex_lock(&vm->lock);
+	while (!vm->watch.stopping) {
+		vm_cond_wait_ns(&vm->watch.wake, &vm->lock, VM_NOTE_PERIOD_NS);
+		post(vm);
+	}
+	pthread_mutex_unlock(&vm->lock);
+	return NULL;
+}
+
+int vm_watch_start(struct vmem *vm)
+{
+	struct vm_watch *watch = &vm->watch;
+	int err = vm_notes_init(&watch->notes, &vm->gpu);
+
+	if (!err)
+		err = vm_timeline_open(vm_setting_text(VM_SET_TRACE));
+	if (!err)
+		err = vm_stopwatch_open(&vm->gpu, vm->in.stream, VM_TRACK_TO_DEVICE,
+					&vm->in.stopwatch);
+	if (!err)
+		err = vm_stopwatch_open(&vm->gpu, vm->out.stream, VM_TRACK_TO_HOST,
+					&vm->out.stopwatch);
+	if (err)
+		return err;
+	vm_board_open(&watch->board);
+	pthread_mutex_lock(&vm->lock);
+	post(vm);
+	pthread_mutex_unlock(&vm->lock);
+	vm_cond_init(&watch->wake);
+	err = vm_thread_start(&watch->thread, "vmem-watch", keep_posting, vm);
+	watch->running = !err;
+	return err;
+}
+
+void vm_watch_stop(struct vmem *vm)
+{
+	struct vm_watch *watch = &vm->watch;
+
+	if (watch->running) {
+		pthread_mutex_lock(&vm->lock);
+		watch->stopping = true;
+		pthread_cond_signal(&watch->wake);
+		pthread_mutex_unlock(&vm->lock);
+		pthread_join(watch->thread, NULL);
+		pthread_cond_destroy(&watch->wake);
+	}
+	vm_board_close(&watch->board);
+	vm_stopwatch_close(vm->in.stopwatch);
+	vm_stopwatch_close(vm->out.stopwatch);
+}
+
+void vm_watch_finish(void)
+{
+	vm_trace_flush();
+}

@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: MIT
+/* A guarded pager: work that holds no lease faults or is right, and no write is lost. */
+#include "pager/client.h"
+#include "pager/standing.h"
+#include "support/pager.h"
+#include "support/pager_tap.h"
+
+static char *open_guarded(size_t device, size_t host, size_t disk, size_t pages)
+{
+	open_pager(device, host, disk);
+	vm_guard(vm);
+	return reserve_pages(pages);
+}
+
+static void write_under_read_leases(char *addr, size_t pages, unsigned int version)
+{
+	for (char *page = addr; page < addr + pages * PAGE; page += PAGE) {
+		struct vmem_lease *lease = lease_pages(page, 1, VMEM_READ, s1);
+
+		queue_version(s1, page, 1, version);
+		assert_ok(vmem_release(lease));
+	}
+}
+
+static void writes_under_read_leases_are_kept(void **state)
+{
+	char *region = open_guarded(3, 3, 12, 10);
+
+	for (unsigned int version = 1; version <= 3; version++) {
+		write_under_read_leases(region, 10, version);
+		expect_pages(region, 10, version);
+	}
+}
+
+static void a_write_with_no_lease_is_kept(void **state)
+{
+	char *page = open_guarded(2, 2, 2, 1);
+
+	write_pages(page, 1, 1);
+	assert_ok(advise_pages(page, 1, VMEM_ADVISE_DISK));
+	expect_pages(page, 1, 1);
+	queue_version(s2, page, 1, 2);
+	settle();
+	assert_ok(advise_pages(page, 1, VMEM_ADVISE_DISK));
+	expect_pages(page, 1, 2);
+}
+
+static void a_steady_sweep_writes_nothing(void **state)
+{
+	char *region = open_guarded(4, 4, 16, 14);
+	struct vmem_moved_bytes before;
+
+	write_pages(region, 14, 1);
+	assert_ok(advise_pages(region, 14, VMEM_ADVISE_DISK));
+	before = stats().moved_bytes;
+	for (int step = 0; step < 5; step++)
+		expect_pages(region, 14, 1);
+	assert_int_equal(stats().moved_bytes.to_host, before.to_host);
+	assert_int_equal(stats().moved_bytes.to_disk, before.to_disk);
+}
+
+static void an_address_is_mapped_only_after_its_copy(void **state)
+{
+	char *page = open_guarded(2, 2, 0, 1);
+	struct vmem_lease *lease;
+
+	write_pages(page, 1, 1);
+	assert_ok(advise_pages(page, 1, VMEM_ADVISE_HOST));
+	slow_down(COPIES_IN);
+	lease = lease_pages(page, 1, VMEM_READ, s1);
+	/* Another stream has no event to wait for. */
+	queue_expect_version(s2, page, 1, 1);
+	settle();
+	assert_ok(vmem_release(lease));
+	assert_int_equal(speed_up(), 1);
+}
+
+static const char *watched;
+static unsigned int copies_while_mapped, watched_copies;
+
+static CUresult watch_copy_out(void *to, CUdeviceptr from, size_t size, CUstream stream)
+{
+	watched_copies++;
+	copies_while_mapped += sim->is_mapped((uintptr_t)watched);
+	return cu->MemcpyDtoHAsync(to, from, size, stream);
+}
+
+static void an_address_is_unmapped_before_its_copy(void **state)
+{
+	__typeof__(library_driver->MemcpyDtoHAsync) usual = library_driver->MemcpyDtoHAsync;
+	char *page;
+
+	skip_unless_sim();
+	watched = page = open_guarded(2, 2, 0, 1);
+	write_pages(page, 1, 1);
+	library_driver->MemcpyDtoHAsync = watch_copy_out;
+	assert_ok(advise_pages(page, 1, VMEM_ADVISE_HOST));
+	library_driver->MemcpyDtoHAsync = usual;
+	assert_int_equal(watched_copies, 1);
+	assert_int_equal(copies_while_mapped, 0);
+}
+
+static void pages_used_in_ram_come_and_go(void **state)
+{
+	char *region = open_guarded(2, 8, 8, 7);
+	struct vmem_span all = { .addr = region, .size = 7 * PAGE, .access = VMEM_READ };
+
+	write_pages(region, 7, 0);
+	for (unsigned int version = 1; version <= 3; version++) {
+		struct vmem_lease *lease;
+
+		assert_ok(vm_acquire_anywhere(vm, &all, 1, s1->handle, &lease));
+		queue_expect_version(s1, region, 7, version - 1);
+		queue_version(s1, region, 7, version);
+		assert_ok(vmem_release(lease));
+		expect_pages(region, 4, version);
+		assert_ok(advise_pages(region + 2 * PAGE, 4, VMEM_ADVISE_DISK));
+	}
+	expect_pages(region, 7, 3);
+}
+
+static void standing_pages_that_did_not_change_are_not_written_again(void **state)
+{
+	char *region;
+
+	open_pager(4, 8, 0);
+	region = reserve_pages(3);
+	assert_ok(vm_stand(vm, region, 3 * PAGE));
+	assert_ok(vm_freeze(vm));
+	queue_version(s1, region, 2, 1);
+	queue_version(s1, region + 2 * PAGE, 1, 0);
+	for (unsigned int version = 1; version <= 3; version++) {
+		settle();
+		vm_thaw(vm);
+		assert_ok(vm_suspend(vm));
+		assert_int_equal(stats().moved_bytes.to_host, (1 + version) * PAGE);
+		assert_ok(vm_freeze(vm));
+		queue_expect_version(s1, region, 1, version);
+		queue_expect_version(s1, region + PAGE, 1, 1);
+		queue_expect_version(s1, region + 2 * PAGE, 1, 0);
+		queue_version(s1, region, 1, version + 1);
+	}
+	settle();
+}
+
+static void aliases_are_refused(void **state)
+{
+	void *addr;
+
+	open_guarded(2, 2, 0, 1);
+	assert_fails(vmem_reserve(vm, PAGE, VMEM_RESERVE_ALIAS, &addr), EINVAL, "guarded");
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		pager_test(writes_under_read_leases_are_kept),
+		pager_test(a_write_with_no_lease_is_kept),
+		pager_test(a_steady_sweep_writes_nothing),
+		pager_test(an_address_is_mapped_only_after_its_copy),
+		pager_test(an_address_is_unmapped_before_its_copy),
+		pager_test(pages_used_in_ram_come_and_go),
+		pager_test(standing_pages_that_did_not_change_are_not_written_again),
+		pager_test(aliases_are_refused),
+	};
+
+	apply_test_filter();
+	return cmocka_run_group_tests(tests, tap_setup, gpu_teardown);
+}
