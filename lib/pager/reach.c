@@ -12,7 +12,7 @@ static int seat(struct vmem *vm, struct vm_mapping *mapping)
 
 	/* Pages that stay in RAM must not push each other out of it. */
 	if (vm->standing.reaching)
-		vm->standing.may_spill = to_device;
+		vm->standing.may_spill = to_device && page->content != VM_VALID;
 	if (!to_device)
 		return vm_ground(vm, page, false);
 	step = vm_load_frame(vm, mapping, VM_DEMANDED, page->written);

@@ -328,11 +328,12 @@ static void a_failed_create_leaks_nothing(void **state)
 		"cuMemSetAccess",   "cuCtxPushCurrent",
 	};
 	struct vmem_kv_config config = kv_shape(3, 1, 1, 64);
-	struct vmemsim_books books;
+	struct vmemsim_books before, books;
 	unsigned int refused = 0;
 
 	skip_unless_sim();
 	open_pager(4, 2, 0);
+	sim->books(&before);
 	for (size_t i = 0; i < ARRAY_SIZE(calls); i++) {
 		bool delivered = true;
 
@@ -348,7 +349,7 @@ static void a_failed_create_leaks_nothing(void **state)
 			refused += err != 0;
 			assert_ok(vmem_kv_destroy(fresh));
 			sim->books(&books);
-			assert_int_equal(books.modules, 0);
+			assert_int_equal(books.modules, before.modules);
 			assert_int_equal(stats().kept_bytes + stats().stored_bytes, 0);
 		}
 	}

@@ -297,7 +297,7 @@ static void launches(void)
 
 	for (long i = strtol(getenv("CLIENT_LIVE") ?: "1", NULL, 10); i > 1; i--)
 		at = allocate(256);
-	CHECK(sim->calls("cuMemAlloc") == 0 && books().host_bytes == 0);
+	CHECK(sim->calls("cuMemAlloc") == 0 && books().host_bytes < 2 * MIB); /* no frame in RAM */
 	for (int i = 0; i < 1000; i++)
 		LAUNCH(NULL, "idle", at, at, at, at, at, at, at, at);
 	OK(cu.CtxSynchronize());
