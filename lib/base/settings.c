@@ -40,7 +40,7 @@ const struct vm_setting vm_settings[VM_SET_COUNT] = {
 		"size of each simulated GPU; a share is of the RAM (default: 1G)" },
 	[VM_SET_SIM_DEVICES] = { "sim-devices", "VMEM_SIM_DEVICES", VM_KIND_CHOICE,
 		"0|1|2|3|4|5|6|7|8", "the number of simulated GPUs (default: 1)" },
-	[VM_SET_ACCESS] = { "access", "VMEM_ACCESS", VM_KIND_CHOICE, "any",
+	[VM_SET_ACCESS] = { "access", "VMEM_ACCESS", VM_KIND_CHOICE, "any|named",
 		"under the shim, how kernels may reach memory (default: any)" },
 	[VM_SET_IDLE_SUSPEND] = { "idle-suspend", "VMEM_IDLE_SUSPEND", VM_KIND_SECONDS, "SECONDS",
 		"under the shim, give the GPU back after this long idle (default: 0, never)" },

@@ -3,8 +3,9 @@
 #include <stdlib.h>
 
 #include "base/size.h"
-#include "preload/gate.h"
 #include "preload/handle.h"
+#include "preload/layouts.h"
+#include "preload/mode.h"
 
 #define ALIGNMENT 512 /* as the driver gives, and textures need */
 #define LARGE_ALIGNMENT (4 * KIB)
@@ -63,7 +64,7 @@ static void destroy(struct shim_allocation *allocation)
 void shim_discard(struct shim_allocation *allocation, bool unused)
 {
 	retire(allocation);
-	if (unused)
+	if (unused && !allocation->leases)
 		destroy(allocation);
 	else
 		vm_list_push_back(&retired, &allocation->link);
@@ -78,7 +79,8 @@ static void reap(void)
 	vm_list_for_each_safe(link, &retired) {
 		struct shim_allocation *allocation = allocation_of(link);
 
-		if (allocation->freed_at && !shim.cu->EventQuery(allocation->freed_at))
+		if (allocation->freed_at && !allocation->leases &&
+		    !shim.cu->EventQuery(allocation->freed_at))
 			destroy(allocation);
 	}
 	shim.cu->ThreadExchangeStreamCaptureMode(&mode);
@@ -121,8 +123,8 @@ void shim_collect_all(void)
 }
 
 struct request {
-	uint64_t size;
-	struct shim_device *device;
+	struct shim_demand demand;
+	CUdeviceptr *address;
 	CUcontext context;
 	CUmemoryPool pool;
 	unsigned long long stream; /* its id, with a pool */
@@ -140,7 +142,8 @@ static struct shim_allocation *reuse(const struct request *request)
 		struct shim_allocation *old = allocation_of(link);
 
 		if (old->freed_at && old->freed_on == request->stream &&
-		    old->device == request->device && old->block->size == padded(request->size) &&
+		    old->device == request->demand.device &&
+		    old->block->size == padded(request->demand.size) &&
 		    !vm_list_linked(&old->as_pinned)) {
 			vm_list_remove(link);
 			shim.cu->EventDestroy(old->freed_at);
@@ -175,32 +178,23 @@ static int carve(struct shim_device *device, uint64_t size, struct shim_allocati
 	return 0;
 }
 
-int shim_check_reach(const struct shim_device *device, uint64_t size)
+static int allocate(struct shim_demand *demand)
 {
-	if (size <= device->reach)
-		return 0;
-	return vm_fail(
-		ENOSPC,
-		"%s is more than the GPU and the host limit hold (%s): raise VMEM_HOST_LIMIT "
-		"(--host-limit)",
-		VM_SIZE(size), VM_SIZE(device->reach));
-}
-
-static int allocate(const struct request *request, struct shim_pool *pool, CUdeviceptr *address)
-{
+	const struct request *request = container_of(demand, struct request, demand);
+	struct shim_pool *pool = request->pool ? shim_pool_find(request->pool) : NULL;
 	struct shim_allocation *allocation = NULL;
-	int err = shim_check_reach(request->device, request->size);
+	int err = 0;
 
-	if (!err && pool && pool->most && pool->used + request->size > pool->most)
-		err = vm_fail(ENOSPC, "a pool is at its maxSize, %s", VM_SIZE(pool->most));
-	if (!err && pool)
+	if (pool && pool->most && pool->used + demand->size > pool->most)
+		return vm_fail(ENOSPC, "a pool is at its maxSize, %s", VM_SIZE(pool->most));
+	if (pool)
 		allocation = reuse(request);
-	if (!err && !allocation)
-		err = carve(request->device, request->size, &allocation);
+	if (!allocation)
+		err = carve(demand->device, demand->size, &allocation);
 	if (err)
 		return err;
 	allocation->range.start = allocation->block->start;
-	allocation->range.end = allocation->range.start + request->size;
+	allocation->range.end = allocation->range.start + demand->size;
 	allocation->context = request->context;
 	if (!shim_books_add(allocation)) {
 		vm_list_push_back(&retired, &allocation->link);
@@ -208,48 +202,21 @@ static int allocate(const struct request *request, struct shim_pool *pool, CUdev
 	}
 	allocation->pool = pool;
 	if (pool)
-		shim_pool_charge(pool, (int64_t)request->size);
-	*address = allocation->range.start;
+		shim_pool_charge(pool, (int64_t)demand->size);
+	*request->address = allocation->range.start;
 	return 0;
-}
-
-static CUresult serve(struct request *request, CUdeviceptr *address)
-{
-	for (bool last = false;; last = true) {
-		struct shim_pool *pool = NULL;
-		CUresult result = shim_enter();
-		bool paged;
-		int err = 0;
-
-		if (result)
-			return result;
-		shim_lock();
-		if (request->pool) {
-			pool = shim_pool_find(request->pool);
-			request->device = pool ? pool->device : NULL;
-		}
-		paged = request->device && shim_device_pages(request->device, request->size);
-		if (paged)
-			err = allocate(request, pool, address);
-		last |= vm_list_empty(&retired);
-		shim_unlock();
-		shim_leave();
-		if (!err || last || !shim_quiet_begin(SHIM_FOR_NEED))
-			return paged ? shim_result(err) : SHIM_PASS;
-		shim_collect_all();
-		shim_quiet_end();
-	}
 }
 
 CUresult shim_alloc(CUdeviceptr *address, size_t size)
 {
-	struct request request = { .size = size, .device = shim_current_device() };
+	struct request request = { { shim_current_device(), size, allocate }, .address = address };
 
 	/* The query fails in a context that has faulted or ended, as the allocation should. */
-	if (!address || !size || !request.device || SHIM_CU(CtxGetCurrent, &request.context) ||
+	if (!address || !size || !request.demand.device ||
+	    SHIM_CU(CtxGetCurrent, &request.context) ||
 	    SHIM_CU(MemGetInfo_v2, &(size_t){ 0 }, &(size_t){ 0 }))
 		return SHIM_PASS;
-	return serve(&request, address);
+	return shim_serve(&request.demand);
 }
 
 CUresult shim_alloc_pitch(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
@@ -280,14 +247,21 @@ static CUresult current_pool(CUstream stream, CUmemoryPool *pool)
 CUresult shim_alloc_ordered(CUdeviceptr *address, size_t size, const CUmemoryPool *pool,
 			    CUstream stream)
 {
-	struct request request = { .size = size, .pool = pool ? *pool : NULL };
+	struct request request = { { NULL, size, allocate },
+				   .address = address,
+				   .pool = pool ? *pool : NULL };
+	const struct shim_pool *paged;
 
 	/* A captured allocation belongs to its graph. */
 	if (!address || !size || shim_is_capturing(stream) ||
 	    SHIM_CU(StreamGetId, stream, &request.stream) ||
 	    (!pool && current_pool(stream, &request.pool)))
 		return SHIM_PASS;
-	return serve(&request, address);
+	shim_lock();
+	paged = shim_pool_find(request.pool);
+	request.demand.device = paged ? paged->device : NULL;
+	shim_unlock();
+	return paged ? shim_serve(&request.demand) : SHIM_PASS;
 }
 
 /* Success if an allocation starts at @address. With the lock. */
@@ -351,14 +325,16 @@ CUresult shim_free(CUdeviceptr address)
 	shim_lock();
 	vm_list_for_each_safe(link, &freed) {
 		vm_list_remove(link);
-		if (result)
+		if (result || allocation_of(link)->leases)
 			vm_list_push_back(&retired, link);
 		else
 			destroy(allocation_of(link));
 	}
 	shim_unlock();
-	if (!result)
+	if (!result) {
 		shim_leave();
+		shim_try_standing();
+	}
 	return drained == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : drained;
 }
 
@@ -429,7 +405,7 @@ CUresult shim_pin(CUdeviceptr address, size_t size)
 	if (result)
 		return result;
 	shim_lock();
-	err = keep(address, false);
+	err = keep(address, shim.leasing);
 	shim_unlock();
 	shim_leave();
 	if (err == -EAGAIN) {
@@ -442,6 +418,30 @@ CUresult shim_pin(CUdeviceptr address, size_t size)
 		shim_quiet_end();
 	}
 	return shim_result(err) ?: SHIM_PASS;
+}
+
+/* No argument names what a texture reads. */
+CUresult shim_pin_texture(CUdeviceptr address, size_t size)
+{
+	return shim.named ? shim_pin(address, size) : SHIM_PASS;
+}
+
+CUresult shim_pin_resource(const void *description)
+{
+	const struct shim_resource *resource = description;
+
+	if (resource && resource->type == SHIM_RESOURCE_LINEAR)
+		return shim_pin_texture(resource->address, resource->bytes);
+	if (resource && resource->type == SHIM_RESOURCE_PITCHED)
+		return shim_pin_texture(resource->address, resource->height * resource->pitch);
+	return SHIM_PASS;
+}
+
+CUresult shim_pin_rows(const void *description, CUdeviceptr address, size_t pitch)
+{
+	const struct shim_array *array = description;
+
+	return array ? shim_pin_texture(address, array->height * pitch) : SHIM_PASS;
 }
 
 CUresult shim_refuse_ipc(CUdeviceptr address)

@@ -29,25 +29,9 @@ void *shim_find_key(void *const *set, uint64_t key)
 	return found ? *found : NULL;
 }
 
-/* Ranges that overlap are equal. */
-static int compare_ranges(const void *left, const void *right)
-{
-	const struct shim_range *a = left, *b = right;
-
-	return (a->start >= b->end) - (a->end <= b->start);
-}
-
-static void *find_range(void *const *set, uint64_t start, uint64_t end)
-{
-	struct shim_range key = { start, end };
-	void **found = start < end ? tfind(&key, set, compare_ranges) : NULL;
-
-	return found ? *found : NULL;
-}
-
 bool shim_books_add(struct shim_allocation *allocation)
 {
-	void **added = tsearch(allocation, &by_address, compare_ranges);
+	void **added = tsearch(allocation, &by_address, vm_extents_compare);
 
 	if (!added || *added != allocation)
 		return false;
@@ -61,11 +45,9 @@ bool shim_books_add(struct shim_allocation *allocation)
 
 void shim_books_remove(struct shim_allocation *allocation)
 {
-	tdelete(allocation, &by_address, compare_ranges);
+	tdelete(allocation, &by_address, vm_extents_compare);
 	vm_list_remove(&allocation->link);
-	tdestroy(allocation->uploads, free);
-	allocation->uploads = NULL;
-	allocation->uploaded = 0;
+	vm_uploads_clear(&allocation->uploads);
 	shim_record_free(allocation->id);
 }
 
@@ -73,14 +55,14 @@ struct shim_allocation *shim_books_first(uint64_t start, uint64_t end)
 {
 	struct shim_allocation *first = NULL, *lower;
 
-	while ((lower = find_range(&by_address, start, first ? first->range.start : end)))
+	while ((lower = vm_extents_find(&by_address, start, first ? first->range.start : end)))
 		first = lower;
 	return first;
 }
 
 struct shim_allocation *shim_books_at(uint64_t address)
 {
-	return find_range(&by_address, address, address + 1);
+	return vm_extents_find(&by_address, address, address + 1);
 }
 
 bool shim_books_may_hold(uint64_t address)
@@ -88,33 +70,15 @@ bool shim_books_may_hold(uint64_t address)
 	return address >= lowest && address < highest;
 }
 
-void shim_books_upload(struct shim_allocation *allocation, struct shim_range range)
+void shim_books_upload(struct shim_allocation *allocation, struct vm_extent range)
 {
-	struct shim_range *kept = find_range(&allocation->uploads, range.start, range.end), *other;
+	struct vm_extent part = { vm_max(range.start, allocation->range.start),
+				  vm_min(range.end, allocation->range.end) };
+	uint64_t before = allocation->uploads.bytes;
 
-	if (kept && kept->start <= range.start && kept->end >= range.end)
+	vm_uploads_note(&allocation->uploads, part);
+	if (!allocation->handle)
 		return;
-	kept = malloc(sizeof(*kept));
-	if (!kept)
-		return;
-	while ((other = find_range(&allocation->uploads, range.start, range.end))) {
-		range = (struct shim_range){ vm_min(range.start, other->start),
-					     vm_max(range.end, other->end) };
-		allocation->uploaded -= other->end - other->start;
-		tdelete(other, &allocation->uploads, compare_ranges);
-		free(other);
-	}
-	*kept = range;
-	if (tsearch(kept, &allocation->uploads, compare_ranges))
-		allocation->uploaded += range.end - range.start;
-	else
-		free(kept);
-}
-
-const struct shim_range *shim_books_uploaded(const struct shim_allocation *allocation,
-					     uint64_t address)
-{
-	if (allocation->uploaded * 10 < shim_size_of(allocation) * 9)
-		return NULL;
-	return find_range(&allocation->uploads, address, address + 1);
+	allocation->reloaded |= allocation->uploads.bytes < before + part.end - part.start;
+	allocation->upload_runs_to = vm_max(allocation->upload_runs_to, range.end);
 }

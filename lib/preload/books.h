@@ -3,22 +3,18 @@
 #ifndef VM_PRELOAD_BOOKS_H
 #define VM_PRELOAD_BOOKS_H
 
+#include "policy/uploads.h"
 #include "preload/shim.h"
-
-struct shim_range {
-	uint64_t start;
-	uint64_t end;
-};
 
 /* From cuMemAlloc() and its kin, or a mapping of a handle. */
 struct shim_allocation {
-	struct shim_range range;
+	struct vm_extent range;
 	struct vm_list link; /* in shim_allocations; once freed, in a list of the retired */
 	uint64_t id;
 	struct shim_device *device;
 
-	void *uploads;     /* a set of ranges */
-	uint64_t uploaded; /* bytes in them */
+	struct vm_uploads uploads;
+	atomic_uint leases; /* names of it in work that is being queued; it falls with no lock */
 
 	/* Not for a mapping: */
 	struct shim_heap *heap;
@@ -32,9 +28,12 @@ struct shim_allocation {
 	/* For a mapping: */
 	struct shim_handle *handle;
 	struct vm_list in_handle;
-	bool paged;       /* else the driver maps the handle's real memory */
-	bool pointed;     /* some launch had a pointer into it */
-	uint32_t granted; /* the devices that cuMemSetAccess() has named */
+	bool paged;    /* else the driver maps the handle's real memory */
+	bool reloaded; /* uploads came to the same bytes twice, as inputs do and weights do not */
+	uint64_t upload_runs_to; /* the end of the upload that passes its own end */
+	uint64_t pointed;        /* the last resolution to have a pointer into it, or 0 */
+	uint64_t ran_in;         /* and the last to run on from it */
+	uint32_t granted;        /* the devices that cuMemSetAccess() has named */
 	uint8_t access[SHIM_MAX_DEVICES];
 };
 
@@ -61,12 +60,8 @@ static inline uint64_t shim_size_of(const struct shim_allocation *allocation)
 	return allocation->range.end - allocation->range.start;
 }
 
-/* Notes an upload. Those that overlap become one. */
-void shim_books_upload(struct shim_allocation *allocation, struct shim_range range);
-
-/* The upload that holds @address, if uploads have filled nine tenths of the allocation. */
-const struct shim_range *shim_books_uploaded(const struct shim_allocation *allocation,
-					     uint64_t address);
+/* Notes what an upload has of this allocation. */
+void shim_books_upload(struct shim_allocation *allocation, struct vm_extent range);
 
 /* Orders structs that begin with a pointer or a 64-bit handle, for tsearch(). */
 int shim_compare_keys(const void *left, const void *right);

@@ -7,8 +7,8 @@
 
 #include "base/settings.h"
 #include "base/size.h"
+#include "preload/proxy.h"
 #include "preload/record.h"
-#include "preload/shim.h"
 
 /* Left to the driver by default. It gets more when a call of its fails for lack of memory. */
 #define DRIVER_ROOM (512 * MIB)
@@ -80,6 +80,7 @@ static void in_child(void)
 
 static int start(void)
 {
+	const char *access;
 	int err;
 
 	if (shim.started)
@@ -89,6 +90,8 @@ static int start(void)
 	if (err)
 		return err;
 	pthread_atfork(NULL, NULL, in_child);
+	access = vm_setting_text(VM_SET_ACCESS);
+	shim.named = access && strcmp(access, "named") == 0;
 	shim_record_open();
 	shim.started = true;
 	return 0;
@@ -149,7 +152,11 @@ static int open_pager(struct shim_device *device)
 
 	if (err)
 		return err;
-	err = vmem_stats(vm, &stats) ?: allow_peers(device, vm, device->peers) ?: vm_freeze(vm);
+	if (shim.named)
+		vm_guard(vm);
+	err = vmem_stats(vm, &stats) ?: allow_peers(device, vm, device->peers);
+	if (!err && !shim.leasing)
+		err = vm_freeze(vm);
 	if (!err)
 		err = shim_keeper_watch(vm);
 	if (err) {
@@ -158,12 +165,11 @@ static int open_pager(struct shim_device *device)
 	}
 	device->limit = stats.limit_bytes.device;
 	device->reach = device->limit + stats.limit_bytes.host;
+	device->capacity = stats.capacity_bytes;
 	device->large_page = stats.bulk_page_bytes;
 	device->reported = (struct vmem_moved_bytes){ 0 };
-	shim_heap_init(&device->heaps[SHIM_HEAP_TINY], vm, 0, VMEM_PAGE_SIZE, device->reach);
-	shim_heap_init(&device->heaps[SHIM_HEAP_PLAIN], vm, 0, VMEM_PAGE_SIZE, device->reach);
-	shim_heap_init(&device->heaps[SHIM_HEAP_BULK], vm, VMEM_RESERVE_BULK, device->large_page,
-		       device->reach);
+	for (int i = 0; i < SHIM_HEAPS; i++)
+		shim_heap_init(&device->heaps[i], device, i == SHIM_HEAP_BULK);
 	shim.device_count = (int)vm_max(shim.device_count, device->ordinal + 1);
 	device->vm = vm;
 	return 0;
@@ -196,6 +202,7 @@ void shim_device_close(struct shim_device *device)
 	struct vmem *vm = device->vm;
 
 	shim_report(device, 0);
+	shim_proxies_close(device);
 	device->vm = NULL;
 	for (int i = 0; i < SHIM_HEAPS; i++)
 		shim_heap_close(&device->heaps[i]);

@@ -48,6 +48,11 @@
 	X(MemPoolSetAccess, PLAIN, ((CUmemoryPool)pool, (const CUmemAccessDesc *)access, \
 	  (size_t)count), OWN(shim_pool_set_access(pool, access, count))) \
 	/* A program's own handles */ \
+	X(MemAddressReserve, PLAIN, ((CUdeviceptr *)ptr, (size_t)size, (size_t)alignment, \
+	  (CUdeviceptr)addr, (unsigned long long)flags), AFTER(shim_addresses_reserved(*ptr, \
+	  size))) \
+	X(MemAddressFree, PLAIN, ((CUdeviceptr)ptr, (size_t)size), OWN(shim_addresses_free(ptr, \
+	  size))) \
 	X(MemCreate, PLAIN, ((CUmemGenericAllocationHandle *)handle, (size_t)size, \
 	  (const CUmemAllocationProp *)properties, (unsigned long long)flags), \
 	  OWN(shim_handle_create(handle, size, properties, flags))) \
@@ -88,6 +93,19 @@
 	  OWN(shim_pin(address, size))) \
 	X(PointerSetAttribute, PLAIN, ((const void *)value, (CUpointer_attribute)attribute, \
 	  (CUdeviceptr)address), OWN(shim_pin(address, 1))) \
+	X(TexObjectCreate, PLAIN, ((unsigned long long *)tex_object, \
+	  (const struct CUDA_RESOURCE_DESC_st *)res_desc, \
+	  (const struct CUDA_TEXTURE_DESC_st *)tex_desc, \
+	  (const struct CUDA_RESOURCE_VIEW_DESC_st *)res_view_desc), \
+	  OWN(shim_pin_resource(res_desc))) \
+	X(TexRefSetAddress_v2, PLAIN, ((size_t *)byte_offset, (struct CUtexref_st *)tex_ref, \
+	  (CUdeviceptr)dptr, (size_t)bytes), OWN(shim_pin_texture(dptr, bytes))) \
+	X(TexRefSetAddress2D_v2, PLAIN, ((struct CUtexref_st *)tex_ref, \
+	  (const struct CUDA_ARRAY_DESCRIPTOR_st *)desc, (CUdeviceptr)dptr, (size_t)pitch), \
+	  OWN(shim_pin_rows(desc, dptr, pitch))) \
+	X(TexRefSetAddress2D_v3, PLAIN, ((struct CUtexref_st *)tex_ref, \
+	  (const struct CUDA_ARRAY_DESCRIPTOR_st *)desc, (CUdeviceptr)dptr, (size_t)pitch), \
+	  OWN(shim_pin_rows(desc, dptr, pitch))) \
 	X(IpcGetMemHandle, PLAIN, ((CUipcMemHandle *)handle, (CUdeviceptr)address), \
 	  OWN(shim_refuse_ipc(address))) \
 	/* Queries */ \
@@ -136,6 +154,9 @@
 	X(CtxSynchronize, PLAIN, (), WAIT(NULL)) \
 	X(CtxSynchronize_v2, PLAIN, ((CUcontext)context), WAIT(NULL)) \
 	X(StreamSynchronize, PTSZ, ((CUstream)stream), WAIT(STREAM(stream))) \
+	X(StreamQuery, PTSZ, ((CUstream)stream), HEARD()) \
+	X(EventQuery, PLAIN, ((CUevent)event), HEARD()) \
+	X(EventSynchronize, PLAIN, ((CUevent)event), HEARD()) \
 	X(ModuleUnload, PLAIN, ((CUmodule)module), OWN(shim_code_unloading())) \
 	X(LibraryUnload, PLAIN, ((CUlibrary)library), OWN(shim_code_unloading())) \
 	/* Launches */ \
@@ -150,6 +171,15 @@
 	X(LaunchKernelEx, PTSZ, ((const CUlaunchConfig *)config, (CUfunction)function, \
 	  (void **)params, (void **)extra), WORK(config ? config->hStream : NULL, \
 	  shim_name_kernel(NAMES, function, params, extra))) \
+	X(Launch, PLAIN, ((CUfunction)f), WORK(NULL, shim_name_unknown(NAMES))) \
+	X(LaunchGrid, PLAIN, ((CUfunction)f, (int)grid_width, (int)grid_height), WORK(NULL, \
+	  shim_name_unknown(NAMES))) \
+	X(LaunchGridAsync, PLAIN, ((CUfunction)f, (int)grid_width, (int)grid_height, \
+	  (CUstream)stream), WORK(stream, shim_name_unknown(NAMES))) \
+	X(LaunchCooperativeKernelMultiDevice, PLAIN, \
+	  ((struct CUDA_LAUNCH_PARAMS_st *)launch_params_list, (unsigned int)num_devices, \
+	  (unsigned int)flags), OWN(shim_launch_on_several(launch_params_list, num_devices, \
+	  flags))) \
 	X(TensorMapEncodeTiled, PLAIN, ((struct CUtensorMap_st *)map, (unsigned int)type, \
 	  (uint32_t)rank, (void *)address, (const uint64_t *)extents, (const uint64_t *)strides, \
 	  (const uint32_t *)box_dim, (const uint32_t *)element_strides, \
@@ -185,44 +215,88 @@
 	X(StreamEndCaptureToCig, PTSZ, ((CUstream)stream), END_CAPTURE(stream)) \
 	X(StreamDestroy, PLAIN, ((CUstream)stream), DROP_CAPTURE(stream)) \
 	X(StreamDestroy_v2, PLAIN, ((CUstream)stream), DROP_CAPTURE(stream)) \
+	X(GraphAddBatchMemOpNode, PLAIN, ((CUgraphNode *)node, (CUgraph)graph, \
+	  (const CUgraphNode *)dependencies, (size_t)num_dependencies, \
+	  (const struct CUDA_BATCH_MEM_OP_NODE_PARAMS_v1_st *)params), NODE(SHIM_NODE_MEMORY_OPS, \
+	  params)) \
+	X(GraphAddMemcpyNode, PLAIN, ((CUgraphNode *)node, (CUgraph)graph, \
+	  (const CUgraphNode *)dependencies, (size_t)num_dependencies, \
+	  (const CUDA_MEMCPY3D *)params, (CUcontext)ctx), NODE(CU_GRAPH_NODE_TYPE_MEMCPY, params)) \
+	X(GraphAddMemsetNode, PLAIN, ((CUgraphNode *)node, (CUgraph)graph, \
+	  (const CUgraphNode *)dependencies, (size_t)num_dependencies, \
+	  (const CUDA_MEMSET_NODE_PARAMS *)params, (CUcontext)ctx), \
+	  NODE(CU_GRAPH_NODE_TYPE_MEMSET, params)) \
+	X(GraphAddNode, PLAIN, ((CUgraphNode *)node, (CUgraph)graph, \
+	  (const CUgraphNode *)dependencies, (size_t)num_dependencies, \
+	  (struct CUgraphNodeParams_st *)params), NODE(SHIM_ANY_NODE, params)) \
+	X(GraphAddNode_v2, PLAIN, ((CUgraphNode *)node, (CUgraph)graph, \
+	  (const CUgraphNode *)dependencies, (const struct CUgraphEdgeData_st *)dependency_data, \
+	  (size_t)num_dependencies, (struct CUgraphNodeParams_st *)params), NODE(SHIM_ANY_NODE, \
+	  params)) \
+	X(GraphBatchMemOpNodeSetParams, PLAIN, ((CUgraphNode)node, \
+	  (const struct CUDA_BATCH_MEM_OP_NODE_PARAMS_v1_st *)params), NODE(SHIM_NODE_MEMORY_OPS, \
+	  params)) \
+	X(GraphMemcpyNodeSetParams, PLAIN, ((CUgraphNode)node, (const CUDA_MEMCPY3D *)params), \
+	  NODE(CU_GRAPH_NODE_TYPE_MEMCPY, params)) \
+	X(GraphMemsetNodeSetParams, PLAIN, ((CUgraphNode)node, \
+	  (const CUDA_MEMSET_NODE_PARAMS *)params), NODE(CU_GRAPH_NODE_TYPE_MEMSET, params)) \
+	X(GraphNodeSetParams, PLAIN, ((CUgraphNode)node, (struct CUgraphNodeParams_st *)params), \
+	  NODE(SHIM_ANY_NODE, params)) \
 	X(GraphInstantiate, PLAIN, ((CUgraphExec *)exec, (CUgraph)graph, \
-	  (CUgraphNode *)error_node, (char *)log_buffer, (size_t)buffer_size), \
-	  AFTER(shim_graph_learn(*exec, graph))) \
+	  (CUgraphNode *)error_node, (char *)log_buffer, (size_t)buffer_size), LEARN(*exec)) \
 	X(GraphInstantiate_v2, PLAIN, ((CUgraphExec *)exec, (CUgraph)graph, \
-	  (CUgraphNode *)error_node, (char *)log_buffer, (size_t)buffer_size), \
-	  AFTER(shim_graph_learn(*exec, graph))) \
+	  (CUgraphNode *)error_node, (char *)log_buffer, (size_t)buffer_size), LEARN(*exec)) \
 	X(GraphInstantiateWithFlags, PLAIN, ((CUgraphExec *)exec, (CUgraph)graph, \
-	  (unsigned long long)flags), AFTER(shim_graph_learn(*exec, graph))) \
+	  (unsigned long long)flags), LEARN(*exec)) \
 	X(GraphInstantiateWithParams, PTSZ, ((CUgraphExec *)exec, (CUgraph)graph, \
-	  (struct CUDA_GRAPH_INSTANTIATE_PARAMS_st *)instantiate_params), \
-	  AFTER(shim_graph_learn(*exec, graph))) \
+	  (struct CUDA_GRAPH_INSTANTIATE_PARAMS_st *)instantiate_params), LEARN(*exec)) \
 	X(GraphExecUpdate, PLAIN, ((CUgraphExec)exec, (CUgraph)graph, \
-	  (CUgraphNode *)error_node_out, (unsigned int *)update_result_out), \
-	  AFTER(shim_graph_learn(exec, graph))) \
+	  (CUgraphNode *)error_node_out, (unsigned int *)update_result_out), LEARN(exec)) \
 	X(GraphExecUpdate_v2, PLAIN, ((CUgraphExec)exec, (CUgraph)graph, \
-	  (struct CUgraphExecUpdateResultInfo_st *)result_info), \
-	  AFTER(shim_graph_learn(exec, graph))) \
+	  (struct CUgraphExecUpdateResultInfo_st *)result_info), LEARN(exec)) \
 	X(GraphExecKernelNodeSetParams_v2, PLAIN, ((CUgraphExec)exec, (CUgraphNode)node, \
-	  (const CUDA_KERNEL_NODE_PARAMS *)params), AFTER(shim_graph_amend(exec, params))) \
+	  (const CUDA_KERNEL_NODE_PARAMS *)params), AMEND(CU_GRAPH_NODE_TYPE_KERNEL, params)) \
 	X(GraphExecKernelNodeSetParams, PLAIN, ((CUgraphExec)exec, (CUgraphNode)node, \
-	  (const struct CUDA_KERNEL_NODE_PARAMS_st *)node_params), \
-	  AFTER(shim_graph_amend(exec, NULL))) \
+	  (const struct CUDA_KERNEL_NODE_PARAMS_st *)params), AMEND(SHIM_OLD_KERNEL_NODE, params)) \
 	X(GraphExecMemcpyNodeSetParams, PLAIN, ((CUgraphExec)exec, (CUgraphNode)node, \
-	  (const CUDA_MEMCPY3D *)copy_params, (CUcontext)ctx), \
-	  AFTER(shim_graph_amend(exec, NULL))) \
+	  (const CUDA_MEMCPY3D *)params, (CUcontext)ctx), AMEND(CU_GRAPH_NODE_TYPE_MEMCPY, \
+	  params)) \
 	X(GraphExecMemsetNodeSetParams, PLAIN, ((CUgraphExec)exec, (CUgraphNode)node, \
-	  (const CUDA_MEMSET_NODE_PARAMS *)memset_params, (CUcontext)ctx), \
-	  AFTER(shim_graph_amend(exec, NULL))) \
+	  (const CUDA_MEMSET_NODE_PARAMS *)params, (CUcontext)ctx), \
+	  AMEND(CU_GRAPH_NODE_TYPE_MEMSET, params)) \
 	X(GraphExecChildGraphNodeSetParams, PLAIN, ((CUgraphExec)exec, (CUgraphNode)node, \
-	  (CUgraph)child_graph), AFTER(shim_graph_amend(exec, NULL))) \
+	  (CUgraph)child_graph), AMEND(CU_GRAPH_NODE_TYPE_GRAPH, &child_graph)) \
 	X(GraphExecBatchMemOpNodeSetParams, PLAIN, ((CUgraphExec)exec, (CUgraphNode)node, \
-	  (const struct CUDA_BATCH_MEM_OP_NODE_PARAMS_v1_st *)node_params), \
-	  AFTER(shim_graph_amend(exec, NULL))) \
+	  (const struct CUDA_BATCH_MEM_OP_NODE_PARAMS_v1_st *)params), AMEND(SHIM_NODE_MEMORY_OPS, \
+	  params)) \
 	X(GraphExecNodeSetParams, PLAIN, ((CUgraphExec)exec, (CUgraphNode)node, \
-	  (struct CUgraphNodeParams_st *)node_params), AFTER(shim_graph_amend(exec, NULL))) \
+	  (struct CUgraphNodeParams_st *)params), AMEND(SHIM_ANY_NODE, params)) \
 	X(GraphExecDestroy, PLAIN, ((CUgraphExec)exec), OWN(shim_graph_forget(exec))) \
 	X(GraphLaunch, PTSZ, ((CUgraphExec)exec, (CUstream)stream), \
 	  WORK(stream, shim_name_graph(NAMES, exec))) \
+	/* A stream's memory operations */ \
+	X(StreamBatchMemOp, PTSZ, ((CUstream)stream, (unsigned int)count, \
+	  (union CUstreamBatchMemOpParams_union *)param_array, (unsigned int)flags), WORK(stream, \
+	  shim_name_memory_ops(NAMES, param_array, count))) \
+	X(StreamBatchMemOp_v2, PTSZ, ((CUstream)stream, (unsigned int)count, \
+	  (union CUstreamBatchMemOpParams_union *)param_array, (unsigned int)flags), WORK(stream, \
+	  shim_name_memory_ops(NAMES, param_array, count))) \
+	X(StreamWaitValue32, PTSZ, ((CUstream)stream, (CUdeviceptr)address, (uint32_t)value, \
+	  (unsigned int)flags), WORD(VMEM_READ)) \
+	X(StreamWaitValue32_v2, PTSZ, ((CUstream)stream, (CUdeviceptr)address, (uint32_t)value, \
+	  (unsigned int)flags), WORD(VMEM_READ)) \
+	X(StreamWaitValue64, PTSZ, ((CUstream)stream, (CUdeviceptr)address, (uint64_t)value, \
+	  (unsigned int)flags), WORD(VMEM_READ)) \
+	X(StreamWaitValue64_v2, PTSZ, ((CUstream)stream, (CUdeviceptr)address, (uint64_t)value, \
+	  (unsigned int)flags), WORD(VMEM_READ)) \
+	X(StreamWriteValue32, PTSZ, ((CUstream)stream, (CUdeviceptr)address, (uint32_t)value, \
+	  (unsigned int)flags), WORD(VMEM_WRITE)) \
+	X(StreamWriteValue32_v2, PTSZ, ((CUstream)stream, (CUdeviceptr)address, (uint32_t)value, \
+	  (unsigned int)flags), WORD(VMEM_WRITE)) \
+	X(StreamWriteValue64, PTSZ, ((CUstream)stream, (CUdeviceptr)address, (uint64_t)value, \
+	  (unsigned int)flags), WORD(VMEM_WRITE)) \
+	X(StreamWriteValue64_v2, PTSZ, ((CUstream)stream, (CUdeviceptr)address, (uint64_t)value, \
+	  (unsigned int)flags), WORD(VMEM_WRITE)) \
 	/* Copies and memsets */ \
 	X(Memcpy, PTDS, ((CUdeviceptr)to, (CUdeviceptr)from, (size_t)count), COPY(NULL)) \
 	X(MemcpyHtoD_v2, PTDS, ((CUdeviceptr)to, (const void *)from, (size_t)count), COPY(NULL)) \
@@ -253,41 +327,45 @@
 	X(MemsetD32Async, PTSZ, ((CUdeviceptr)to, (unsigned int)value, (size_t)count, \
 	  (CUstream)stream), FILL(stream)) \
 	X(MemsetD2D8_v2, PTDS, ((CUdeviceptr)to, (size_t)pitch, (unsigned char)value, \
-	  (size_t)width, (size_t)height), \
-	  WORK(NULL, shim_name_rows(NAMES, to, pitch, width * sizeof(value), height))) \
+	  (size_t)width, (size_t)height), FILL_ROWS(NULL)) \
 	X(MemsetD2D16_v2, PTDS, ((CUdeviceptr)to, (size_t)pitch, (unsigned short)value, \
-	  (size_t)width, (size_t)height), \
-	  WORK(NULL, shim_name_rows(NAMES, to, pitch, width * sizeof(value), height))) \
+	  (size_t)width, (size_t)height), FILL_ROWS(NULL)) \
 	X(MemsetD2D32_v2, PTDS, ((CUdeviceptr)to, (size_t)pitch, (unsigned int)value, \
-	  (size_t)width, (size_t)height), \
-	  WORK(NULL, shim_name_rows(NAMES, to, pitch, width * sizeof(value), height))) \
+	  (size_t)width, (size_t)height), FILL_ROWS(NULL)) \
 	X(MemsetD2D8Async, PTSZ, ((CUdeviceptr)to, (size_t)pitch, (unsigned char)value, \
-	  (size_t)width, (size_t)height, (CUstream)stream), \
-	  WORK(stream, shim_name_rows(NAMES, to, pitch, width * sizeof(value), height))) \
+	  (size_t)width, (size_t)height, (CUstream)stream), FILL_ROWS(stream)) \
 	X(MemsetD2D16Async, PTSZ, ((CUdeviceptr)to, (size_t)pitch, (unsigned short)value, \
-	  (size_t)width, (size_t)height, (CUstream)stream), \
-	  WORK(stream, shim_name_rows(NAMES, to, pitch, width * sizeof(value), height))) \
+	  (size_t)width, (size_t)height, (CUstream)stream), FILL_ROWS(stream)) \
 	X(MemsetD2D32Async, PTSZ, ((CUdeviceptr)to, (size_t)pitch, (unsigned int)value, \
-	  (size_t)width, (size_t)height, (CUstream)stream), \
-	  WORK(stream, shim_name_rows(NAMES, to, pitch, width * sizeof(value), height))) \
-	X(Memcpy2D_v2, PTDS, ((const CUDA_MEMCPY2D *)copy), \
-	  WORK(NULL, shim_name_copy_2d(NAMES, copy))) \
-	X(Memcpy2DUnaligned_v2, PTDS, ((const CUDA_MEMCPY2D *)copy), \
-	  WORK(NULL, shim_name_copy_2d(NAMES, copy))) \
+	  (size_t)width, (size_t)height, (CUstream)stream), FILL_ROWS(stream)) \
+	X(Memcpy2D_v2, PTDS, ((const CUDA_MEMCPY2D *)copy), COPY_2D(NULL)) \
+	X(Memcpy2DUnaligned_v2, PTDS, ((const CUDA_MEMCPY2D *)copy), COPY_2D(NULL)) \
 	X(Memcpy2DAsync_v2, PTSZ, ((const CUDA_MEMCPY2D *)copy, (CUstream)stream), \
-	  WORK(stream, shim_name_copy_2d(NAMES, copy))) \
-	X(Memcpy3D_v2, PTDS, ((const CUDA_MEMCPY3D *)copy), \
-	  WORK(NULL, shim_name_copy_3d(NAMES, copy))) \
+	  COPY_2D(stream)) \
+	X(Memcpy3D_v2, PTDS, ((const CUDA_MEMCPY3D *)copy), COPY_3D(NULL)) \
 	X(Memcpy3DAsync_v2, PTSZ, ((const CUDA_MEMCPY3D *)copy, (CUstream)stream), \
-	  WORK(stream, shim_name_copy_3d(NAMES, copy))) \
+	  COPY_3D(stream)) \
 	X(MemcpyBatchAsync, PTSZ, ((CUdeviceptr *)to, (CUdeviceptr *)from, (size_t *)sizes, \
 	  (size_t)count, (struct CUmemcpyAttributes_st *)attributes, (size_t *)indices, \
-	  (size_t)attribute_count, (size_t *)failed, (CUstream)stream), \
-	  WORK(stream, shim_name_batch(NAMES, to, from, sizes, count))) \
+	  (size_t)attribute_count, (size_t *)failed, (CUstream)stream), BATCH(stream)) \
 	X(MemcpyBatchAsync_v2, PTSZ, ((CUdeviceptr *)to, (CUdeviceptr *)from, (size_t *)sizes, \
 	  (size_t)count, (struct CUmemcpyAttributes_st *)attributes, (size_t *)indices, \
-	  (size_t)attribute_count, (CUstream)stream), \
-	  WORK(stream, shim_name_batch(NAMES, to, from, sizes, count))) \
+	  (size_t)attribute_count, (CUstream)stream), BATCH(stream)) \
+	X(Memcpy3DPeer, PTDS, ((const struct CUDA_MEMCPY3D_PEER_st *)copy), COPY_3D(NULL)) \
+	X(Memcpy3DPeerAsync, PTSZ, ((const struct CUDA_MEMCPY3D_PEER_st *)copy, (CUstream)stream), \
+	  COPY_3D(stream)) \
+	X(Memcpy3DBatchAsync, PTSZ, ((size_t)num_ops, (struct CUDA_MEMCPY3D_BATCH_OP_st *)op_list, \
+	  (size_t *)fail_idx, (unsigned long long)flags, (CUstream)stream), WORK(stream, \
+	  shim_name_boxes(NAMES, op_list, num_ops))) \
+	X(Memcpy3DBatchAsync_v2, PTSZ, ((size_t)num_ops, \
+	  (struct CUDA_MEMCPY3D_BATCH_OP_st *)op_list, (unsigned long long)flags, \
+	  (CUstream)stream), WORK(stream, shim_name_boxes(NAMES, op_list, num_ops))) \
+	X(Memcpy3DWithAttributesAsync, PTSZ, ((struct CUDA_MEMCPY3D_BATCH_OP_st *)op, \
+	  (unsigned long long)flags, (CUstream)stream), WORK(stream, shim_name_boxes(NAMES, op, \
+	  1))) \
+	X(MemBatchDecompressAsync, PTSZ, ((struct CUmemDecompressParams_st *)params_array, \
+	  (size_t)count, (unsigned int)flags, (size_t *)error_index, (CUstream)stream), \
+	  WORK(stream, shim_name_decompressions(NAMES, params_array, count))) \
 	X(MemcpyDtoA_v2, PTDS, ((CUarray)array, (size_t)offset, (CUdeviceptr)from, \
 	  (size_t)count), WORK(NULL, shim_name_copy(NAMES, 0, from, count))) \
 	X(MemcpyAtoD_v2, PTDS, ((CUdeviceptr)to, (CUarray)array, (size_t)offset, (size_t)count), \

@@ -57,18 +57,9 @@ union CUstreamBatchMemOpParams_union;
 	  (struct CUgraphicsResource_st **)resources, (CUstream)stream), GATED()) \
 	X(GreenCtxRecordEvent, PLAIN, ((struct CUgreenCtx_st *)ctx, (CUevent)event), GATED()) \
 	X(GreenCtxWaitEvent, PLAIN, ((struct CUgreenCtx_st *)ctx, (CUevent)event), GATED()) \
-	X(Launch, PLAIN, ((CUfunction)f), GATED()) \
-	X(LaunchCooperativeKernelMultiDevice, PLAIN, \
-	  ((struct CUDA_LAUNCH_PARAMS_st *)launch_params_list, (unsigned int)num_devices, \
-	  (unsigned int)flags), GATED()) \
-	X(LaunchGrid, PLAIN, ((CUfunction)f, (int)grid_width, (int)grid_height), GATED()) \
-	X(LaunchGridAsync, PLAIN, ((CUfunction)f, (int)grid_width, (int)grid_height, \
-	  (CUstream)stream), GATED()) \
 	X(LaunchHostFunc, PTSZ, ((CUstream)stream, (CUhostFn)fn, (void *)user_data), GATED()) \
 	X(LaunchHostFunc_v2, PTSZ, ((CUstream)stream, (CUhostFn)fn, (void *)user_data, \
 	  (unsigned int)sync_mode), GATED()) \
-	X(MemBatchDecompressAsync, PTSZ, ((struct CUmemDecompressParams_st *)params_array, \
-	  (size_t)count, (unsigned int)flags, (size_t *)error_index, (CUstream)stream), GATED()) \
 	X(MemDiscardAndPrefetchBatchAsync, PTSZ, ((CUdeviceptr *)dptrs, (size_t *)sizes, \
 	  (size_t)count, (CUmemLocation *)prefetch_locs, (size_t *)prefetch_loc_idxs, \
 	  (size_t)num_prefetch_locs, (unsigned long long)flags, (CUstream)stream), GATED()) \
@@ -83,17 +74,6 @@ union CUstreamBatchMemOpParams_union;
 	X(MemPrefetchBatchAsync, PTSZ, ((CUdeviceptr *)dptrs, (size_t *)sizes, (size_t)count, \
 	  (CUmemLocation *)prefetch_locs, (size_t *)prefetch_loc_idxs, \
 	  (size_t)num_prefetch_locs, (unsigned long long)flags, (CUstream)stream), GATED()) \
-	X(Memcpy3DBatchAsync, PTSZ, ((size_t)num_ops, \
-	  (struct CUDA_MEMCPY3D_BATCH_OP_st *)op_list, (size_t *)fail_idx, \
-	  (unsigned long long)flags, (CUstream)stream), GATED()) \
-	X(Memcpy3DBatchAsync_v2, PTSZ, ((size_t)num_ops, \
-	  (struct CUDA_MEMCPY3D_BATCH_OP_st *)op_list, (unsigned long long)flags, \
-	  (CUstream)stream), GATED()) \
-	X(Memcpy3DPeer, PTDS, ((const struct CUDA_MEMCPY3D_PEER_st *)copy), GATED()) \
-	X(Memcpy3DPeerAsync, PTSZ, ((const struct CUDA_MEMCPY3D_PEER_st *)copy, \
-	  (CUstream)stream), GATED()) \
-	X(Memcpy3DWithAttributesAsync, PTSZ, ((struct CUDA_MEMCPY3D_BATCH_OP_st *)op, \
-	  (unsigned long long)flags, (CUstream)stream), GATED()) \
 	X(MemcpyAtoA_v2, PTDS, ((CUarray)dst_array, (size_t)dst_offset, (CUarray)src_array, \
 	  (size_t)src_offset, (size_t)byte_count), GATED()) \
 	X(MemcpyAtoHAsync_v2, PTSZ, ((void *)dst_host, (CUarray)src_array, (size_t)src_offset, \
@@ -112,28 +92,8 @@ union CUstreamBatchMemOpParams_union;
 	  (void *)user_data, (unsigned int)flags), GATED()) \
 	X(StreamAttachMemAsync, PTSZ, ((CUstream)stream, (CUdeviceptr)dptr, (size_t)length, \
 	  (unsigned int)flags), GATED()) \
-	X(StreamBatchMemOp, PTSZ, ((CUstream)stream, (unsigned int)count, \
-	  (union CUstreamBatchMemOpParams_union *)param_array, (unsigned int)flags), GATED()) \
-	X(StreamBatchMemOp_v2, PTSZ, ((CUstream)stream, (unsigned int)count, \
-	  (union CUstreamBatchMemOpParams_union *)param_array, (unsigned int)flags), GATED()) \
 	X(StreamWaitEvent, PTSZ, ((CUstream)stream, (CUevent)event, (unsigned int)flags), \
 	  GATED()) \
-	X(StreamWaitValue32, PTSZ, ((CUstream)stream, (CUdeviceptr)addr, (uint32_t)value, \
-	  (unsigned int)flags), GATED()) \
-	X(StreamWaitValue32_v2, PTSZ, ((CUstream)stream, (CUdeviceptr)addr, (uint32_t)value, \
-	  (unsigned int)flags), GATED()) \
-	X(StreamWaitValue64, PTSZ, ((CUstream)stream, (CUdeviceptr)addr, (uint64_t)value, \
-	  (unsigned int)flags), GATED()) \
-	X(StreamWaitValue64_v2, PTSZ, ((CUstream)stream, (CUdeviceptr)addr, (uint64_t)value, \
-	  (unsigned int)flags), GATED()) \
-	X(StreamWriteValue32, PTSZ, ((CUstream)stream, (CUdeviceptr)addr, (uint32_t)value, \
-	  (unsigned int)flags), GATED()) \
-	X(StreamWriteValue32_v2, PTSZ, ((CUstream)stream, (CUdeviceptr)addr, (uint32_t)value, \
-	  (unsigned int)flags), GATED()) \
-	X(StreamWriteValue64, PTSZ, ((CUstream)stream, (CUdeviceptr)addr, (uint64_t)value, \
-	  (unsigned int)flags), GATED()) \
-	X(StreamWriteValue64_v2, PTSZ, ((CUstream)stream, (CUdeviceptr)addr, (uint64_t)value, \
-	  (unsigned int)flags), GATED()) \
 	X(WaitExternalSemaphoresAsync, PTSZ, ((struct CUextSemaphore_st * const *)ext_sem_array, \
 	  (const struct CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS_st *)params_array, \
 	  (unsigned int)num_ext_sems, (CUstream)stream), GATED()) \
@@ -146,9 +106,6 @@ union CUstreamBatchMemOpParams_union;
 	X(ExternalMemoryGetMappedBuffer, PLAIN, ((CUdeviceptr *)dev_ptr, \
 	  (struct CUextMemory_st *)ext_mem, \
 	  (const struct CUDA_EXTERNAL_MEMORY_BUFFER_DESC_st *)buffer_desc), GATED()) \
-	X(GraphAddBatchMemOpNode, PLAIN, ((CUgraphNode *)graph_node, (CUgraph)graph, \
-	  (const CUgraphNode *)dependencies, (size_t)num_dependencies, \
-	  (const struct CUDA_BATCH_MEM_OP_NODE_PARAMS_v1_st *)node_params), GATED()) \
 	X(GraphAddKernelNode, PLAIN, ((CUgraphNode *)graph_node, (CUgraph)graph, \
 	  (const CUgraphNode *)dependencies, (size_t)num_dependencies, \
 	  (const struct CUDA_KERNEL_NODE_PARAMS_st *)node_params), GATED()) \
@@ -161,22 +118,8 @@ union CUstreamBatchMemOpParams_union;
 	X(GraphAddMemFreeNode, PLAIN, ((CUgraphNode *)graph_node, (CUgraph)graph, \
 	  (const CUgraphNode *)dependencies, (size_t)num_dependencies, (CUdeviceptr)dptr), \
 	  GATED()) \
-	X(GraphAddMemcpyNode, PLAIN, ((CUgraphNode *)graph_node, (CUgraph)graph, \
-	  (const CUgraphNode *)dependencies, (size_t)num_dependencies, \
-	  (const CUDA_MEMCPY3D *)copy_params, (CUcontext)ctx), GATED()) \
-	X(GraphAddMemsetNode, PLAIN, ((CUgraphNode *)graph_node, (CUgraph)graph, \
-	  (const CUgraphNode *)dependencies, (size_t)num_dependencies, \
-	  (const CUDA_MEMSET_NODE_PARAMS *)memset_params, (CUcontext)ctx), GATED()) \
-	X(GraphAddNode, PLAIN, ((CUgraphNode *)graph_node, (CUgraph)graph, \
-	  (const CUgraphNode *)dependencies, (size_t)num_dependencies, \
-	  (struct CUgraphNodeParams_st *)node_params), GATED()) \
-	X(GraphAddNode_v2, PLAIN, ((CUgraphNode *)graph_node, (CUgraph)graph, \
-	  (const CUgraphNode *)dependencies, (const struct CUgraphEdgeData_st *)dependency_data, \
-	  (size_t)num_dependencies, (struct CUgraphNodeParams_st *)node_params), GATED()) \
 	X(GraphBatchMemOpNodeGetParams, PLAIN, ((CUgraphNode)node, \
 	  (struct CUDA_BATCH_MEM_OP_NODE_PARAMS_v1_st *)node_params_out), GATED()) \
-	X(GraphBatchMemOpNodeSetParams, PLAIN, ((CUgraphNode)node, \
-	  (const struct CUDA_BATCH_MEM_OP_NODE_PARAMS_v1_st *)node_params), GATED()) \
 	X(GraphKernelNodeGetParams, PLAIN, ((CUgraphNode)node, \
 	  (struct CUDA_KERNEL_NODE_PARAMS_st *)node_params), GATED()) \
 	X(GraphKernelNodeGetParams_v2, PLAIN, ((CUgraphNode)node, \
@@ -191,15 +134,9 @@ union CUstreamBatchMemOpParams_union;
 	  GATED()) \
 	X(GraphMemcpyNodeGetParams, PLAIN, ((CUgraphNode)node, (CUDA_MEMCPY3D *)node_params), \
 	  GATED()) \
-	X(GraphMemcpyNodeSetParams, PLAIN, ((CUgraphNode)node, \
-	  (const CUDA_MEMCPY3D *)node_params), GATED()) \
 	X(GraphMemsetNodeGetParams, PLAIN, ((CUgraphNode)node, \
 	  (CUDA_MEMSET_NODE_PARAMS *)node_params), GATED()) \
-	X(GraphMemsetNodeSetParams, PLAIN, ((CUgraphNode)node, \
-	  (const CUDA_MEMSET_NODE_PARAMS *)node_params), GATED()) \
 	X(GraphNodeGetParams, PLAIN, ((CUgraphNode)node, \
-	  (struct CUgraphNodeParams_st *)node_params), GATED()) \
-	X(GraphNodeSetParams, PLAIN, ((CUgraphNode)node, \
 	  (struct CUgraphNodeParams_st *)node_params), GATED()) \
 	X(GraphicsResourceGetMappedPointer_v2, PLAIN, ((CUdeviceptr *)dev_ptr, (size_t *)size, \
 	  (struct CUgraphicsResource_st *)resource), GATED()) \
@@ -212,9 +149,6 @@ union CUstreamBatchMemOpParams_union;
 	  (const char *)name), GATED()) \
 	X(LibraryGetManaged, PLAIN, ((CUdeviceptr *)dptr, (size_t *)bytes, (CUlibrary)library, \
 	  (const char *)name), GATED()) \
-	X(MemAddressFree, PLAIN, ((CUdeviceptr)ptr, (size_t)size), GATED()) \
-	X(MemAddressReserve, PLAIN, ((CUdeviceptr *)ptr, (size_t)size, (size_t)alignment, \
-	  (CUdeviceptr)addr, (unsigned long long)flags), GATED()) \
 	X(MemAdvise, PLAIN, ((CUdeviceptr)dev_ptr, (size_t)count, (unsigned int)advice, \
 	  (CUdevice)device), GATED()) \
 	X(MemAdvise_v2, PLAIN, ((CUdeviceptr)dev_ptr, (size_t)count, (unsigned int)advice, \
@@ -252,22 +186,10 @@ union CUstreamBatchMemOpParams_union;
 	  (const struct CUDA_RESOURCE_DESC_st *)res_desc), GATED()) \
 	X(SurfObjectGetResourceDesc, PLAIN, ((struct CUDA_RESOURCE_DESC_st *)res_desc, \
 	  (unsigned long long)surf_object), GATED()) \
-	X(TexObjectCreate, PLAIN, ((unsigned long long *)tex_object, \
-	  (const struct CUDA_RESOURCE_DESC_st *)res_desc, \
-	  (const struct CUDA_TEXTURE_DESC_st *)tex_desc, \
-	  (const struct CUDA_RESOURCE_VIEW_DESC_st *)res_view_desc), GATED()) \
 	X(TexObjectGetResourceDesc, PLAIN, ((struct CUDA_RESOURCE_DESC_st *)res_desc, \
 	  (unsigned long long)tex_object), GATED()) \
 	X(TexRefGetAddress_v2, PLAIN, ((CUdeviceptr *)pdptr, (struct CUtexref_st *)tex_ref), \
 	  GATED()) \
-	X(TexRefSetAddress2D_v2, PLAIN, ((struct CUtexref_st *)tex_ref, \
-	  (const struct CUDA_ARRAY_DESCRIPTOR_st *)desc, (CUdeviceptr)dptr, (size_t)pitch), \
-	  GATED()) \
-	X(TexRefSetAddress2D_v3, PLAIN, ((struct CUtexref_st *)tex_ref, \
-	  (const struct CUDA_ARRAY_DESCRIPTOR_st *)desc, (CUdeviceptr)dptr, (size_t)pitch), \
-	  GATED()) \
-	X(TexRefSetAddress_v2, PLAIN, ((size_t *)byte_offset, (struct CUtexref_st *)tex_ref, \
-	  (CUdeviceptr)dptr, (size_t)bytes), GATED()) \
 	/* They take device memory for the driver */ \
 	X(Array3DCreate_v2, PLAIN, ((CUarray *)handle, \
 	  (const struct CUDA_ARRAY3D_DESCRIPTOR_st *)allocate_array), GATED()) \

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/thread.h"
+#include "pager/leasing.h"
 #include "preload/handlers.h"
 
 #define SHUT 0x80000000U
@@ -55,6 +56,9 @@ int shim_freeze(void)
 	shim_for_each_device(device)
 	{
 		err = vm_freeze(device->vm) ?: err;
+		/* Under leases a freeze only ends a suspension. */
+		if (shim.leasing)
+			vm_thaw(device->vm);
 		shim_lock();
 		shim_report(device, 0);
 		shim_unlock();
@@ -257,6 +261,8 @@ bool shim_lend(struct shim_device *device, uint64_t bytes)
 	uint64_t lent = 0;
 
 	vm_lend(device->vm, bytes, &lent);
+	if (shim.leasing)
+		vm_withhold(device->vm, true);
 	return lent != 0;
 }
 
@@ -277,7 +283,7 @@ bool shim_make_room(unsigned int *tries)
 
 	if (!shim.device_count || (device && !device->vm) || try >= ROOM_TRIES || shim_enter())
 		return false;
-	lent = !try && lend_some(device, try);
+	lent = (!try || shim.leasing) && lend_some(device, try);
 	shim_leave();
 	if (lent || !shim_quiet_begin(SHIM_FOR_NEED))
 		return lent;
@@ -286,6 +292,13 @@ bool shim_make_room(unsigned int *tries)
 	lent = lend_some(device, try);
 	shim_quiet_end();
 	return lent;
+}
+
+void shim_end_loans(void)
+{
+	shim_lock();
+	shim_for_each_device(device) if (shim.leasing) vm_withhold(device->vm, false);
+	shim_unlock();
 }
 
 CUresult shim_quiet_forbid(void)

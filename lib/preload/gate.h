@@ -3,8 +3,8 @@
  * The gate, and quiet points.
  *
  * Every call that can queue work is inside the gate while it does. A quiet point has the gate
- * shut, nobody inside, no capture under way and every context drained; only then may pages move.
- * There is one gate for all GPUs, since a kernel can reach a peer's memory.
+ * shut, nobody inside, no capture under way and every context drained; only then may standing pages
+ * move. There is one gate for all GPUs, since a kernel can reach a peer's memory.
  */
 #ifndef VM_PRELOAD_GATE_H
 #define VM_PRELOAD_GATE_H
@@ -40,10 +40,15 @@ bool shim_lend(struct shim_device *device, uint64_t bytes);
 
 /* Outside the gate: whether a call that gave @result has been given room for another try. */
 bool shim_make_room(unsigned int *tries);
+void shim_end_loans(void);
 
 static inline bool shim_retry(CUresult result, unsigned int *tries)
 {
-	return result == CUDA_ERROR_OUT_OF_MEMORY && shim_make_room(tries);
+	if (result == CUDA_ERROR_OUT_OF_MEMORY && shim_make_room(tries))
+		return true;
+	if (*tries)
+		shim_end_loans();
+	return false;
 }
 
 /* Outside the gate. Counts a capture, which rules quiet points out. */

@@ -1,62 +1,110 @@
 // SPDX-License-Identifier: MIT
 /* What an executable graph names, read from its nodes when it is instantiated. */
+#include <limits.h>
 #include <search.h>
 #include <stdlib.h>
 
+#include "preload/layouts.h"
 #include "preload/names.h"
+
+/* What a node names since it was last changed. */
+struct amendment {
+	CUgraphNode node;
+	struct vm_list link;
+	struct shim_names names;
+};
 
 struct executable {
 	CUgraphExec handle;
-	size_t learnt; /* names from the nodes, which bounds what amendments add */
 	struct shim_names names;
+	void *by_node;
+	struct vm_list amendments;
 };
 
 static void *executables;
 
-static void name_kernel_node(struct shim_names *names, const CUDA_KERNEL_NODE_PARAMS *node)
-{
-	shim_name_kernel(names, node->func ?: (CUfunction)node->kern, node->kernelParams,
-			 node->extra);
-}
+static void name_nodes(struct shim_names *names, CUgraph graph);
 
-/* Gives a child graph in *@child. */
-static CUresult name_node(struct shim_names *names, CUgraphNode node, CUgraph *child)
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as graphs are nested */
+void shim_name_node(struct shim_names *names, int type, const void *params)
 {
-	CUDA_KERNEL_NODE_PARAMS kernel = { 0 };
-	CUDA_MEMSET_NODE_PARAMS fill = { 0 };
-	CUDA_MEMCPY3D copy = { 0 };
-	CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
-	CUresult result = SHIM_CU(GraphNodeGetType, node, &type);
+	const CUDA_KERNEL_NODE_PARAMS *kernel = params;
+	const CUDA_MEMSET_NODE_PARAMS *fill = params;
+	const struct shim_memory_ops *ops = params;
+	const struct shim_node *any = params;
 
+	if (!params)
+		return;
 	switch (type) {
+	case SHIM_ANY_NODE:
+		shim_name_node(names, (int)vm_min(any->type, INT_MAX),
+			       (const char *)any->body + (any->type == CU_GRAPH_NODE_TYPE_MEMCPY ?
+								  SHIM_NODE_COPY_AT :
+								  0));
+		break;
+	case SHIM_OLD_KERNEL_NODE:
 	case CU_GRAPH_NODE_TYPE_KERNEL:
-		result = SHIM_CU(GraphKernelNodeGetParams_v2, node, &kernel);
-		if (!result)
-			name_kernel_node(names, &kernel);
-		return result;
+		shim_name_kernel(names,
+				 kernel->func || type < 0 ? kernel->func : (CUfunction)kernel->kern,
+				 kernel->kernelParams, kernel->extra);
+		break;
 	case CU_GRAPH_NODE_TYPE_MEMCPY:
-		result = SHIM_CU(GraphMemcpyNodeGetParams, node, &copy);
-		if (!result)
-			shim_name_copy_3d(names, &copy);
-		return result;
+		shim_name_copy_3d(names, params);
+		break;
 	case CU_GRAPH_NODE_TYPE_MEMSET:
-		result = SHIM_CU(GraphMemsetNodeGetParams, node, &fill);
-		if (!result)
-			shim_name_rows(names, fill.dst, fill.pitch, fill.width * fill.elementSize,
-				       fill.height);
-		return result;
+		shim_name_rows(names, fill->dst, fill->pitch, fill->width * fill->elementSize,
+			       fill->height);
+		break;
 	case CU_GRAPH_NODE_TYPE_GRAPH:
-		return SHIM_CU(GraphChildGraphNodeGetGraph, node, child);
+		name_nodes(names, *(const CUgraph *)params);
+		break;
+	case SHIM_NODE_MEMORY_OPS:
+		shim_name_memory_ops(names, ops->list, ops->count);
+		break;
 	case CU_GRAPH_NODE_TYPE_HOST:
 	case CU_GRAPH_NODE_TYPE_EMPTY:
 	case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
 	case CU_GRAPH_NODE_TYPE_EVENT_RECORD:
-		return result;
+	case SHIM_NODE_SIGNAL:
+	case SHIM_NODE_AWAIT:
+	case SHIM_NODE_ALLOCATE:
+	case SHIM_NODE_FREE:
+		break;
+	default:
+		names->partial = true;
 	}
-	return CUDA_ERROR_NOT_SUPPORTED;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): as deep as graphs are nested */
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static void read_node(struct shim_names *names, CUgraphNode node)
+{
+	union {
+		CUDA_MEMCPY3D copy;
+		CUDA_KERNEL_NODE_PARAMS kernel;
+		CUDA_MEMSET_NODE_PARAMS fill;
+		struct shim_memory_ops ops;
+		CUgraph child;
+	} params = { 0 };
+	CUgraphNodeType type = CU_GRAPH_NODE_TYPE_EMPTY;
+	CUresult result = SHIM_CU(GraphNodeGetType, node, &type);
+
+	if (type == CU_GRAPH_NODE_TYPE_KERNEL)
+		result = SHIM_CU(GraphKernelNodeGetParams_v2, node, &params.kernel);
+	else if (type == CU_GRAPH_NODE_TYPE_MEMCPY)
+		result = SHIM_CU(GraphMemcpyNodeGetParams, node, &params.copy);
+	else if (type == CU_GRAPH_NODE_TYPE_MEMSET)
+		result = SHIM_CU(GraphMemsetNodeGetParams, node, &params.fill);
+	else if (type == CU_GRAPH_NODE_TYPE_GRAPH)
+		result = SHIM_CU(GraphChildGraphNodeGetGraph, node, &params.child);
+	else if ((int)type == SHIM_NODE_MEMORY_OPS)
+		result = SHIM_CU(GraphBatchMemOpNodeGetParams, node, (void *)&params.ops);
+	if (result)
+		names->partial = true;
+	else
+		shim_name_node(names, type, &params);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
 static void name_nodes(struct shim_names *names, CUgraph graph)
 {
 	size_t count = 0;
@@ -67,13 +115,8 @@ static void name_nodes(struct shim_names *names, CUgraph graph)
 		names->partial = true;
 		count = 0;
 	}
-	for (size_t i = 0; i < count; i++) {
-		CUgraph child = NULL;
-
-		names->partial |= name_node(names, nodes[i], &child) != CUDA_SUCCESS;
-		if (child)
-			name_nodes(names, child);
-	}
+	for (size_t i = 0; i < count; i++)
+		read_node(names, nodes[i]);
 	free(nodes);
 }
 
@@ -84,8 +127,15 @@ static void add_all(struct shim_names *to, const struct shim_names *from)
 	to->partial |= from->partial;
 }
 
+static void destroy_amendment(void *amendment)
+{
+	shim_names_free(&((struct amendment *)amendment)->names);
+	free(amendment);
+}
+
 static void destroy(struct executable *executable)
 {
+	tdestroy(executable->by_node, destroy_amendment);
 	shim_names_free(&executable->names);
 	free(executable);
 }
@@ -106,7 +156,7 @@ CUresult shim_graph_forget(CUgraphExec exec)
 
 void shim_graph_learn(CUgraphExec exec, CUgraph graph)
 {
-	struct executable *executable = malloc(sizeof(*executable));
+	struct executable *executable = calloc(1, sizeof(*executable));
 
 	shim_graph_forget(exec);
 	if (!executable)
@@ -114,30 +164,52 @@ void shim_graph_learn(CUgraphExec exec, CUgraph graph)
 	executable->handle = exec;
 	shim_names_init(&executable->names);
 	name_nodes(&executable->names, graph);
-	executable->learnt = executable->names.count;
+	vm_list_init(&executable->amendments);
 	shim_lock();
 	if (!tsearch(executable, &executables, shim_compare_keys))
 		destroy(executable);
 	shim_unlock();
 }
 
-void shim_graph_amend(CUgraphExec exec, const CUDA_KERNEL_NODE_PARAMS *params)
+/* With the lock. A node's amendment, emptied; NULL if there is no RAM. */
+static struct amendment *amendment_for(struct executable *executable, CUgraphNode node)
+{
+	struct amendment *amendment = shim_find_key(&executable->by_node, (uintptr_t)node);
+
+	if (amendment) {
+		shim_names_free(&amendment->names);
+	} else {
+		amendment = malloc(sizeof(*amendment));
+		if (!amendment)
+			return NULL;
+		amendment->node = node;
+		if (!tsearch(amendment, &executable->by_node, shim_compare_keys)) {
+			free(amendment);
+			return NULL;
+		}
+		vm_list_push_back(&executable->amendments, &amendment->link);
+	}
+	shim_names_init(&amendment->names);
+	return amendment;
+}
+
+void shim_graph_amend(CUgraphExec exec, CUgraphNode node, int type, const void *params)
 {
 	struct executable *executable;
-	struct shim_names more;
+	struct amendment *amendment;
+	struct shim_names now;
 
-	shim_names_init(&more);
-	if (params)
-		name_kernel_node(&more, params);
+	shim_names_init(&now);
+	shim_name_node(&now, type, params);
 	shim_lock();
 	executable = shim_find_key(&executables, (uintptr_t)exec);
-	if (executable && params &&
-	    executable->names.count < 2 * executable->learnt + SHIM_FEW_NAMES)
-		add_all(&executable->names, &more);
+	amendment = executable ? amendment_for(executable, node) : NULL;
+	if (amendment)
+		add_all(&amendment->names, &now);
 	else if (executable)
 		executable->names.partial = true;
 	shim_unlock();
-	shim_names_free(&more);
+	shim_names_free(&now);
 }
 
 void shim_name_graph(struct shim_names *names, CUgraphExec exec)
@@ -147,9 +219,12 @@ void shim_name_graph(struct shim_names *names, CUgraphExec exec)
 	names->code = exec;
 	shim_lock();
 	executable = shim_find_key(&executables, (uintptr_t)exec);
-	if (executable)
+	if (executable) {
 		add_all(names, &executable->names);
-	else
+		vm_list_for_each(link, &executable->amendments)
+			add_all(names, &container_of(link, struct amendment, link)->names);
+	} else {
 		names->partial = true;
+	}
 	shim_unlock();
 }

@@ -6,7 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "preload/gate.h"
+#include "preload/lease.h"
+#include "preload/mode.h"
 
 /* In allocFlags: what a pager's frames cannot stand in for. */
 #define COMPRESSION 0
@@ -22,15 +23,15 @@ struct shim_handle *shim_handle_find(shim_handle_id id)
 	return handle && handle->references ? handle : NULL;
 }
 
-void shim_region_drop(struct vmem *vm, void *address, uint64_t size)
+void shim_region_drop(struct shim_device *device, void *address, uint64_t size, uint64_t fresh)
 {
-	vm_withdraw(vm, address, size);
-	vmem_unreserve(vm, address);
+	shim_uncommit(device, (uintptr_t)address, size, fresh);
+	vmem_unreserve(device->vm, address);
 }
 
 static void drop_pages(struct shim_handle *handle)
 {
-	shim_region_drop(handle->device->vm, handle->hidden, handle->size);
+	shim_region_drop(handle->device, handle->hidden, handle->size, handle->size);
 	shim_report(handle->device, -(int64_t)handle->size);
 	handle->hidden = NULL;
 }
@@ -67,26 +68,36 @@ static bool is_accepted(const CUmemAllocationProp *properties)
 	return true;
 }
 
-static int create(struct shim_device *device, uint64_t size, const CUmemAllocationProp *properties,
-		  shim_handle_id *id)
+struct request {
+	struct shim_demand demand;
+	const CUmemAllocationProp *properties;
+	shim_handle_id *id;
+};
+
+static int create(struct shim_demand *demand)
 {
+	const struct request *request = container_of(demand, struct request, demand);
 	struct shim_handle *handle = malloc(sizeof(*handle));
+	struct shim_device *device = demand->device;
+	uint64_t size = demand->size;
 	int err;
 
 	if (!handle)
 		return vm_fail(ENOMEM, "no RAM for the shim's books");
-	*handle = (struct shim_handle){
-		.id = (uintptr_t)handle, .device = device, .size = size, .properties = *properties
-	};
+	*handle = (struct shim_handle){ .id = (uintptr_t)handle,
+					.device = device,
+					.size = size,
+					.properties = *request->properties };
 	vm_list_init(&handle->mappings);
-	err = shim_check_reach(device, size) ?:
-		      vmem_reserve(device->vm, size, VMEM_RESERVE_BULK, &handle->hidden);
+	err = vmem_reserve(device->vm, size, VMEM_RESERVE_BULK, &handle->hidden);
 	if (!err) {
-		err = vm_stand(device->vm, handle->hidden, size);
+		int refused = shim_commit(device, (uintptr_t)handle->hidden, size, size);
+
+		err = refused;
 		if (!err && !tsearch(handle, &by_id, shim_compare_keys))
 			err = vm_fail(ENOMEM, "no RAM for the shim's books");
 		if (err)
-			shim_region_drop(device->vm, handle->hidden, size);
+			shim_region_drop(device, handle->hidden, size, refused ? 0 : size);
 	}
 	if (err) {
 		free(handle);
@@ -95,15 +106,15 @@ static int create(struct shim_device *device, uint64_t size, const CUmemAllocati
 	shim_report(device, (int64_t)size);
 	vm_list_push_back(&handles, &handle->link);
 	handle->references = 1;
-	*id = handle->id;
+	*request->id = handle->id;
 	return 0;
 }
 
 CUresult shim_handle_create(shim_handle_id *id, size_t size, const CUmemAllocationProp *properties,
 			    unsigned long long flags)
 {
-	struct shim_device *device;
-	CUresult result;
+	struct request request = { { NULL, size, create }, properties, id };
+	bool accepted;
 
 	if (!id || !size || size % VMEM_PAGE_SIZE || flags || !properties ||
 	    properties->type != CU_MEM_ALLOCATION_TYPE_PINNED ||
@@ -111,18 +122,11 @@ CUresult shim_handle_create(shim_handle_id *id, size_t size, const CUmemAllocati
 	    (unsigned int)properties->location.id >= SHIM_MAX_DEVICES ||
 	    properties->allocFlags[COMPRESSION] || properties->allocFlags[USAGE])
 		return SHIM_PASS;
-	device = &shim.devices[properties->location.id];
-	result = shim_enter();
-	if (result)
-		return result;
+	request.demand.device = &shim.devices[properties->location.id];
 	shim_lock();
-	if (is_accepted(properties) && shim_device_pages(device, size))
-		result = shim_result(create(device, size, properties, id));
-	else
-		result = SHIM_PASS;
+	accepted = is_accepted(properties);
 	shim_unlock();
-	shim_leave();
-	return result;
+	return accepted ? shim_serve(&request.demand) : SHIM_PASS;
 }
 
 CUresult shim_handle_release(shim_handle_id id)
@@ -159,6 +163,29 @@ CUresult shim_handle_properties(CUmemAllocationProp *properties, shim_handle_id 
 	return !handle ? SHIM_PASS : properties ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+/* Standing pages are all within reach; leased ones come a piece at a time. */
+static CUresult copy_out(const struct shim_handle *handle, CUdeviceptr to)
+{
+	uint64_t piece = shim.leasing ? shim_piece_bytes(handle->device) : handle->size;
+	CUresult result = CUDA_SUCCESS;
+
+	for (uint64_t at = 0; at < handle->size && !result; at += piece) {
+		struct vmem_span span = { (char *)handle->hidden + at,
+					  vm_min(piece, handle->size - at), VMEM_READ, 0 };
+		struct vmem_lease *lease = NULL;
+
+		if (shim.leasing)
+			result = shim_result(
+				vm_acquire_anywhere(handle->device->vm, &span, 1, NULL, &lease));
+		if (!result)
+			result = shim.cu->MemcpyDtoDAsync(to + at, (uintptr_t)span.addr, span.size,
+							  NULL);
+		if (lease)
+			vmem_release(lease);
+	}
+	return shim.cu->StreamSynchronize(NULL) ?: result;
+}
+
 static CUresult copy_to_real(const struct shim_handle *handle, shim_handle_id real)
 {
 	const struct vm_cuda *cu = shim.cu;
@@ -169,11 +196,9 @@ static CUresult copy_to_real(const struct shim_handle *handle, shim_handle_id re
 
 	if (result)
 		return result;
-	result =
-		cu->MemMap(window, handle->size, 0, real, 0)               ?:
-			cu->MemSetAccess(window, handle->size, &access, 1) ?:
-			cu->MemcpyDtoDAsync(window, (uintptr_t)handle->hidden, handle->size, NULL) ?:
-			cu->StreamSynchronize(NULL);
+	result = cu->MemMap(window, handle->size, 0, real, 0)               ?:
+			 cu->MemSetAccess(window, handle->size, &access, 1) ?:
+			 copy_out(handle, window);
 	cu->MemUnmap(window, handle->size);
 	cu->MemAddressFree(window, handle->size);
 	return result;
@@ -223,6 +248,19 @@ bool shim_any_paged_handle(const struct shim_device *device)
 			return true;
 	}
 	return false;
+}
+
+int shim_handles_stand(void)
+{
+	int err = 0;
+
+	vm_list_for_each(link, &handles) {
+		const struct shim_handle *handle = container_of(link, struct shim_handle, link);
+
+		if (!err && handle->hidden)
+			err = vm_stand(handle->device->vm, handle->hidden, handle->size);
+	}
+	return err;
 }
 
 CUresult shim_handles_make_real(const struct shim_device *device)

@@ -24,7 +24,7 @@ struct shim_handle {
 /* These need the lock. The first gives NULL for a handle that is the driver's, or is released. */
 struct shim_handle *shim_handle_find(shim_handle_id id);
 void shim_handle_put(struct shim_handle *handle);
-void shim_region_drop(struct vmem *vm, void *address, uint64_t size);
+void shim_region_drop(struct shim_device *device, void *address, uint64_t size, uint64_t fresh);
 
 /* At a quiet point, with the lock: has the driver map the handle's real memory there instead. */
 CUresult shim_mapping_make_real(struct shim_allocation *mapping);

@@ -25,6 +25,9 @@ CUresult shim_alloc_ordered(CUdeviceptr *address, size_t size, const CUmemoryPoo
 			    CUstream stream);
 CUresult shim_free_ordered(CUdeviceptr address, CUstream stream);
 CUresult shim_pin(CUdeviceptr address, size_t size);
+CUresult shim_pin_texture(CUdeviceptr address, size_t size);
+CUresult shim_pin_resource(const void *description); /* a CUDA_RESOURCE_DESC */
+CUresult shim_pin_rows(const void *description, CUdeviceptr address, size_t pitch);
 CUresult shim_refuse_ipc(CUdeviceptr address);
 
 /* Whether some freed memory has not been taken back yet. */
@@ -38,9 +41,6 @@ void shim_drop_events(void);
 
 /* At a quiet point: takes back all that was freed. */
 void shim_collect_all(void);
-
-/* -ENOSPC for a size that could never stand. */
-int shim_check_reach(const struct shim_device *device, uint64_t size);
 
 /* With the lock. Unless it is @unused, its memory is kept until the next drain. */
 void shim_discard(struct shim_allocation *allocation, bool unused);
@@ -67,10 +67,13 @@ void shim_pool_charge(struct shim_pool *pool, int64_t bytes);
 CUresult shim_handle_create(shim_handle_id *id, size_t size, const CUmemAllocationProp *properties,
 			    unsigned long long flags);
 bool shim_any_paged_handle(const struct shim_device *device); /* with the lock */
+int shim_handles_stand(void);                                 /* likewise */
 CUresult shim_handle_release(shim_handle_id id);
 CUresult shim_handle_properties(CUmemAllocationProp *properties, shim_handle_id id);
 CUresult shim_handle_retain(shim_handle_id *id, CUdeviceptr address);
 CUresult shim_handle_export(shim_handle_id *id); /* replaces *@id with the driver's */
+void shim_addresses_reserved(CUdeviceptr address, size_t size);
+CUresult shim_addresses_free(CUdeviceptr address, size_t size);
 CUresult shim_map(CUdeviceptr address, size_t size, size_t offset, shim_handle_id id,
 		  unsigned long long flags);
 CUresult shim_unmap(CUdeviceptr address, size_t size);

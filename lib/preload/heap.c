@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-#include "base/error.h"
-#include "pager/standing.h"
+#include "base/extent.h"
+#include "preload/mode.h"
 
 #define LARGEST_SHARED_REGION (64 * GIB)
 #define LOOKS 16 /* at blocks that may be too small, before a larger class is cut */
@@ -25,10 +25,14 @@ static void shelve(struct shim_heap *heap, struct shim_block *block)
 	vm_list_push_front(&heap->bins[bin_of(block->size)], &block->in_bin);
 }
 
-void shim_heap_init(struct shim_heap *heap, struct vmem *vm, unsigned int flags, uint64_t page,
-		    uint64_t reach)
+void shim_heap_init(struct shim_heap *heap, struct shim_device *device, bool bulk)
 {
-	*heap = (struct shim_heap){ vm, flags, page, vm_min(2 * reach, LARGEST_SHARED_REGION), {} };
+	*heap = (struct shim_heap){
+		.device = device,
+		.flags = bulk ? VMEM_RESERVE_BULK : 0,
+		.page = bulk ? device->large_page : VMEM_PAGE_SIZE,
+		.region_size = vm_min(2 * device->reach, LARGEST_SHARED_REGION),
+	};
 	for (size_t i = 0; i < ARRAY_SIZE(heap->bins); i++)
 		vm_list_init(&heap->bins[i]);
 }
@@ -65,10 +69,10 @@ static int add_region(struct shim_heap *heap, uint64_t size, struct shim_block *
 	if (!block)
 		return vm_fail(ENOMEM, "no RAM for the shim's books");
 	block->size = vm_round_up(vm_max(size, heap->region_size), heap->page);
-	err = vmem_reserve(heap->vm, block->size, heap->flags, &base);
+	err = vmem_reserve(heap->device->vm, block->size, heap->flags, &base);
 	if (err == -ENOMEM) {
 		block->size = vm_round_up(size, heap->page);
-		err = vmem_reserve(heap->vm, block->size, heap->flags, &base);
+		err = vmem_reserve(heap->device->vm, block->size, heap->flags, &base);
 	}
 	if (err) {
 		free(block);
@@ -80,15 +84,30 @@ static int add_region(struct shim_heap *heap, uint64_t size, struct shim_block *
 	return 0;
 }
 
+/* Of the pages that @size bytes at @start touch, those that lie wholly in the free block @around.
+ */
+static struct vm_extent own_pages(const struct shim_heap *heap, const struct shim_block *around,
+				  uint64_t start, uint64_t size)
+{
+	uint64_t first =
+		vm_max(vm_round_down(start, heap->page), vm_round_up(around->start, heap->page));
+	uint64_t end = vm_min(vm_round_up(start + size, heap->page),
+			      vm_round_down(around->start + around->size, heap->page));
+
+	return (struct vm_extent){ first, vm_max(first, end) };
+}
+
 int shim_heap_take(struct shim_heap *heap, uint64_t size, struct shim_block **taken)
 {
 	struct shim_block *block = find_free(heap, size), *rest;
 	int err = block ? 0 : add_region(heap, size, &block);
+	struct vm_extent fresh;
 
 	if (err)
 		return err;
+	fresh = own_pages(heap, block, block->start, size);
 	rest = malloc(sizeof(*rest));
-	err = rest ? vm_stand(heap->vm, (void *)block->start, size) :
+	err = rest ? shim_commit(heap->device, block->start, size, fresh.end - fresh.start) :
 		     vm_fail(ENOMEM, "no RAM for the shim's books");
 	if (err) {
 		free(rest);
@@ -126,9 +145,9 @@ static void absorb_above(struct shim_block *block)
 
 void shim_heap_give(struct shim_heap *heap, struct shim_block *block)
 {
-	uint64_t start = vm_round_down(block->start, heap->page);
-	uint64_t end = vm_round_up(block->start + block->size, heap->page);
+	uint64_t start = block->start, size = block->size;
 	struct shim_block *below = block->below;
+	struct vm_extent own;
 
 	if (block->above && vm_list_linked(&block->above->in_bin))
 		absorb_above(block);
@@ -137,9 +156,7 @@ void shim_heap_give(struct shim_heap *heap, struct shim_block *block)
 		block = below;
 	}
 	shelve(heap, block);
-	start = vm_max(start, block->start);
-	end = vm_min(end, block->start + block->size);
-	/* Should this fail, the pages stand on, and serve the next allocation here. */
-	if (end - start >= heap->page)
-		vm_withdraw(heap->vm, (void *)start, end - start);
+	own = own_pages(heap, block, start, size);
+	if (own.start < own.end)
+		shim_uncommit(heap->device, own.start, own.end - own.start, own.end - own.start);
 }

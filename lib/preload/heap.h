@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* Packs allocations into regions. A page stands for as long as any allocation touches it. */
+/* Packs allocations into regions. A page is committed for as long as any allocation touches it. */
 #ifndef VM_PRELOAD_HEAP_H
 #define VM_PRELOAD_HEAP_H
 
-#include <vmem/vmem.h>
+#include <stdbool.h>
+#include <stdint.h>
 
 #include "base/list.h"
 
@@ -17,16 +18,15 @@ struct shim_block {
 };
 
 struct shim_heap {
-	struct vmem *vm;
+	struct shim_device *device;
 	unsigned int flags;
 	uint64_t page;
 	uint64_t region_size;
 	struct vm_list bins[64]; /* by the highest bit of the size */
 };
 
-/* @reach is the most that could stand at once. The caller serialises all calls. */
-void shim_heap_init(struct shim_heap *heap, struct vmem *vm, unsigned int flags, uint64_t page,
-		    uint64_t reach);
+/* The caller serialises all calls. */
+void shim_heap_init(struct shim_heap *heap, struct shim_device *device, bool bulk);
 
 /* Every block must have been given back. The regions are left to vmem_close(). */
 void shim_heap_close(struct shim_heap *heap);

@@ -30,12 +30,13 @@ static void rest(uint64_t ns)
 	pthread_mutex_unlock(&lock);
 }
 
+/* Under leases the pager meets them all by itself. */
 static enum vm_wish strongest_wish(void)
 {
 	enum vm_wish wish = VM_WISH_NOTHING;
 
 	shim_lock();
-	shim_for_each_device(device) wish = vm_max(wish, vm_wish(device->vm));
+	shim_for_each_device(device) if (!shim.leasing) wish = vm_max(wish, vm_wish(device->vm));
 	shim_unlock();
 	return wish;
 }

@@ -1,9 +1,66 @@
 // SPDX-License-Identifier: MIT
 /* Mappings of a program's own handles. A range may hold the driver's mappings beside them. */
 #include <stdlib.h>
+#include <unistd.h>
 
-#include "preload/gate.h"
 #include "preload/handle.h"
+#include "preload/mode.h"
+
+#define LEASE_POLL_US 20
+
+static void *reservations; /* the program's, as extents */
+static bool lost_track;
+
+void shim_addresses_reserved(CUdeviceptr address, size_t size)
+{
+	struct vm_extent *extent = malloc(sizeof(*extent));
+	void **added = NULL;
+
+	shim_lock();
+	if (extent) {
+		*extent = (struct vm_extent){ address, address + size };
+		added = tsearch(extent, &reservations, vm_extents_compare);
+	}
+	if (!added || *added != extent) {
+		lost_track = true;
+		free(extent);
+	}
+	shim_unlock();
+}
+
+/* Under the lock, since the driver may hand the addresses out again at once. */
+CUresult shim_addresses_free(CUdeviceptr address, size_t size)
+{
+	struct vm_extent *extent;
+	CUresult result;
+
+	shim_lock();
+	extent = vm_extents_find(&reservations, address, address + 1);
+	/* The driver does not know of a mapping whose pages are away. */
+	result = extent && shim_books_first(extent->start, extent->end) ?
+			 CUDA_ERROR_INVALID_VALUE :
+			 SHIM_CU(MemAddressFree, address, size);
+	if (!result && extent) {
+		tdelete(extent, &reservations, vm_extents_compare);
+		free(extent);
+	}
+	shim_unlock();
+	return result;
+}
+
+/* Under leases nothing is mapped yet, so the driver cannot be left to judge. */
+static bool is_reserved(CUdeviceptr address, size_t size)
+{
+	const struct vm_extent *extent;
+
+	for (uint64_t at = address; shim.leasing && !lost_track && at < address + size;
+	     at = extent->end) {
+		extent = vm_extents_find(&reservations, at, at + 1);
+		if (!extent)
+			return false;
+	}
+	return true;
+}
 
 static CUresult apply_access(const struct shim_allocation *mapping)
 {
@@ -36,9 +93,9 @@ static CUresult attach(struct shim_allocation *mapping)
 	if (err)
 		return shim_result(err);
 	err = vm_share(vm, address, handle->hidden, handle->size) ?:
-		      vm_stand(vm, address, handle->size);
+		      shim_commit(handle->device, mapping->range.start, handle->size, 0);
 	if (err)
-		shim_region_drop(vm, address, handle->size);
+		shim_region_drop(handle->device, address, handle->size, 0);
 	/* The driver refuses an address that is not reserved, or is mapped. */
 	return err == -EIO && !vm_pager_usable(vm) ? CUDA_ERROR_INVALID_VALUE : shim_result(err);
 }
@@ -46,8 +103,8 @@ static CUresult attach(struct shim_allocation *mapping)
 static void detach(struct shim_allocation *mapping)
 {
 	if (mapping->paged)
-		shim_region_drop(mapping->device->vm, (void *)mapping->range.start,
-				 shim_size_of(mapping));
+		shim_region_drop(mapping->device, (void *)mapping->range.start,
+				 shim_size_of(mapping), 0);
 	else
 		shim.cu->MemUnmap(mapping->range.start, shim_size_of(mapping));
 }
@@ -65,7 +122,7 @@ static CUresult map(struct shim_handle *handle, CUdeviceptr address)
 
 	if (!mapping)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	mapping->range = (struct shim_range){ address, address + handle->size };
+	mapping->range = (struct vm_extent){ address, address + handle->size };
 	mapping->device = handle->device;
 	mapping->handle = handle;
 	result = attach(mapping);
@@ -98,9 +155,10 @@ CUresult shim_map(CUdeviceptr address, size_t size, size_t offset, shim_handle_i
 		result = CUDA_ERROR_INVALID_VALUE;
 	else if (offset || size != handle->size)
 		result = CUDA_ERROR_NOT_SUPPORTED;
+	else if (shim_books_first(address, address + size) || !is_reserved(address, size))
+		result = CUDA_ERROR_INVALID_VALUE;
 	else
-		result = shim_books_first(address, address + size) ? CUDA_ERROR_INVALID_VALUE :
-								     map(handle, address);
+		result = map(handle, address);
 	shim_unlock();
 	shim_leave();
 	return result;
@@ -131,14 +189,22 @@ CUresult shim_unmap(CUdeviceptr address, size_t size)
 	result = check_whole(address, address + size);
 	while (!result && (mapping = shim_books_first(address, address + size))) {
 		unmapped += shim_size_of(mapping);
-		detach(mapping);
 		shim_books_remove(mapping);
+		/* Another thread's pointer may have run on into it. */
+		while (mapping->leases) {
+			shim_unlock();
+			usleep(LEASE_POLL_US);
+			shim_lock();
+		}
+		detach(mapping);
 		vm_list_remove(&mapping->in_handle);
 		shim_handle_put(mapping->handle);
 		free(mapping);
 	}
 	shim_unlock();
 	shim_leave();
+	if (unmapped)
+		shim_try_standing();
 	return !result && unmapped < size ? SHIM_PASS : result;
 }
 

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: MIT
-/* Lists of names, what copies name, and the rules that give a pointer its length. */
+/* Lists of names, and the rules that give a pointer its length. */
 #include "preload/names.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define LONGEST_RUN 256 /* of mappings that one pointer names */
+#define LONGEST_RUN 256 /* of mappings that one pointer hints at */
 #define RECENT 64       /* names among which a repeat is looked for */
+
+static uint64_t resolutions; /* under shim.lock */
 
 void shim_names_init(struct shim_names *names)
 {
@@ -15,10 +17,17 @@ void shim_names_init(struct shim_names *names)
 	names->room = SHIM_FEW_NAMES;
 }
 
-void shim_names_free(struct shim_names *names)
+static void free_list(struct shim_names *names)
 {
 	if (names->list != names->few)
 		free(names->list);
+}
+
+void shim_names_free(struct shim_names *names)
+{
+	for (size_t i = 0; names->holding && i < names->count; i++)
+		names->list[i].allocation->leases--;
+	free_list(names);
 }
 
 static void append(struct shim_names *names, struct shim_name name)
@@ -31,7 +40,7 @@ static void append(struct shim_names *names, struct shim_name name)
 			return;
 		}
 		memcpy(list, names->list, names->count * sizeof(*list));
-		shim_names_free(names);
+		free_list(names);
 		names->list = list;
 		names->room *= 2;
 	}
@@ -45,16 +54,18 @@ void shim_names_add(struct shim_names *names, uint64_t address, uint64_t size, u
 		       (struct shim_name){ .address = address, .size = size, .access = access });
 }
 
-/* Adds the part of [@from, @end) that lies in @allocation. */
-static void emit(struct shim_names *names, const struct shim_allocation *allocation,
-		 struct shim_name name, uint64_t from, uint64_t end)
+/* Adds the part of @range that lies in @allocation. */
+static void emit(struct shim_names *names, struct shim_allocation *allocation,
+		 struct shim_name name, struct vm_extent range)
 {
+	name.pointer = name.size || name.guessed ? 0 : name.address;
 	name.address = vm_max(name.address, allocation->range.start);
 	name.device = allocation->device;
+	name.allocation = allocation;
 	name.id = allocation->id;
 	name.offset = name.address - allocation->range.start;
-	name.range = (struct shim_range){ vm_max(from, allocation->range.start),
-					  vm_min(end, allocation->range.end) };
+	name.range = (struct vm_extent){ vm_max(range.start, allocation->range.start),
+					 vm_min(range.end, allocation->range.end) };
 	for (size_t i = names->count - vm_min(names->count, RECENT); i < names->count; i++)
 		if (names->list[i].range.start == name.range.start &&
 		    names->list[i].range.end == name.range.end &&
@@ -63,26 +74,64 @@ static void emit(struct shim_names *names, const struct shim_allocation *allocat
 	append(names, name);
 }
 
-/*
- * A pointer has no length, so it names its whole allocation, or the upload that it lies in. Over a
- * program's own mappings a tensor may run on: it is taken to end where another has been seen.
- */
-static void resolve_pointer(struct shim_names *names, struct shim_allocation *allocation,
+/* The paged mapping that follows a mapping with no gap, or NULL. */
+static struct shim_allocation *next_mapping(const struct shim_allocation *allocation)
+{
+	struct shim_allocation *next =
+		allocation->handle ? shim_books_at(allocation->range.end) : NULL;
+
+	return shim_is_paged(next) && next->handle ? next : NULL;
+}
+
+static void emit_range(struct shim_names *names, struct shim_allocation *allocation,
+		       struct shim_name name, struct vm_extent range)
+{
+	for (; allocation; allocation = next_mapping(allocation)) {
+		emit(names, allocation, name, range);
+		if (names->upload && name.size)
+			shim_books_upload(allocation, range);
+		if (allocation->range.end >= range.end)
+			break;
+	}
+}
+
+static bool is_loaded(const struct shim_allocation *allocation)
+{
+	return !allocation->reloaded && vm_uploads_fill(&allocation->uploads, allocation->range);
+}
+
+/* The tensor that @address lies in, if uploads have shown it. */
+static bool find_tensor(const struct shim_names *names, const struct shim_allocation *allocation,
+			uint64_t address, struct vm_extent *tensor)
+{
+	const struct vm_extent *upload =
+		vm_uploads_named(&allocation->uploads, allocation->range, address);
+
+	if (!names->for_lease) {
+		*tensor = upload ? *upload : allocation->range;
+		return upload && !allocation->handle;
+	}
+	/* A framework reuses its small blocks for other tensors, and they cost little whole. */
+	if (!is_loaded(allocation) ||
+	    (!allocation->handle && shim_size_of(allocation) <= allocation->device->large_page))
+		return false;
+	if (upload) {
+		*tensor = *upload;
+		if (upload->end == allocation->range.end)
+			tensor->end = vm_max(upload->end, allocation->upload_runs_to);
+		return true;
+	}
+	/* What a model left over, the framework hands out for its other needs. */
+	*tensor = (struct vm_extent){ allocation->uploads.end, allocation->range.end };
+	return !allocation->handle && address >= tensor->start;
+}
+
+/* A hint may be short: a tensor is taken to end where another has been seen. */
+static void run_on_for_hint(struct shim_names *names, struct shim_allocation *allocation,
 			    struct shim_name name)
 {
-	const struct shim_range *upload = shim_books_uploaded(allocation, name.address);
-
-	if (upload && !allocation->handle) {
-		emit(names, allocation, name, upload->start, upload->end);
-		return;
-	}
-	emit(names, allocation, name, 0, UINT64_MAX);
-	allocation->pointed = true;
-	for (int run = 0; allocation->handle; run++) {
-		allocation = shim_books_at(allocation->range.end);
-		if (!shim_is_paged(allocation) || !allocation->handle)
-			break;
-		emit(names, allocation, name, 0, UINT64_MAX);
+	for (int run = 0; (allocation = next_mapping(allocation)); run++) {
+		emit(names, allocation, name, allocation->range);
 		if (allocation->pointed || run == LONGEST_RUN) {
 			names->partial = true;
 			break;
@@ -90,22 +139,56 @@ static void resolve_pointer(struct shim_names *names, struct shim_allocation *al
 	}
 }
 
+/*
+ * A lease may not be short, and a framework reuses addresses for tensors of other sizes. So only a
+ * loaded tensor ends the run, or another pointer of this work, whose own run goes on from there.
+ */
+static void run_on_for_lease(struct shim_names *names, struct shim_allocation *allocation,
+			     struct shim_name name)
+{
+	if (allocation->ran_in == resolutions)
+		return;
+	allocation->ran_in = resolutions;
+	while ((allocation = next_mapping(allocation))) {
+		emit(names, allocation, name, allocation->range);
+		if (is_loaded(allocation) || allocation->pointed == resolutions)
+			break;
+	}
+}
+
+/* A pointer names its tensor, or else its allocation; and over mappings a tensor may run on. */
+static void resolve_pointer(struct shim_names *names, struct shim_allocation *allocation,
+			    struct shim_name name)
+{
+	struct vm_extent tensor;
+
+	if (find_tensor(names, allocation, name.address, &tensor)) {
+		emit_range(names, allocation, name, tensor);
+		return;
+	}
+	emit(names, allocation, name, allocation->range);
+	(names->for_lease ? run_on_for_lease : run_on_for_hint)(names, allocation, name);
+}
+
 static void resolve_range(struct shim_names *names, struct shim_allocation *allocation,
 			  struct shim_name name)
 {
 	uint64_t end = name.address + vm_min(name.size, UINT64_MAX - name.address);
 
-	while (shim_is_paged(allocation)) {
-		emit(names, allocation, name, name.address, end);
-		if (names->upload && !allocation->handle)
-			shim_books_upload(allocation, (struct shim_range){
-							      name.address,
-							      vm_min(end, allocation->range.end) });
-		if (!allocation->handle || allocation->range.end >= end)
-			break;
-		allocation = shim_books_at(allocation->range.end);
-		if (allocation && !allocation->handle)
-			break;
+	names->overrun |= !allocation->handle && end > allocation->range.end;
+	emit_range(names, allocation, name, (struct vm_extent){ name.address, end });
+}
+
+static void guess_the_rest(struct shim_names *names)
+{
+	struct shim_name guess = { .access = VMEM_READ | VMEM_WRITE, .guessed = true };
+
+	vm_list_for_each(link, &shim_allocations) {
+		struct shim_allocation *allocation =
+			container_of(link, struct shim_allocation, link);
+
+		if (shim_is_paged(allocation))
+			emit(names, allocation, guess, allocation->range);
 	}
 }
 
@@ -119,72 +202,23 @@ void shim_names_resolve(struct shim_names *names)
 	names->room = SHIM_FEW_NAMES;
 	names->count = 0;
 	shim_lock();
-	for (size_t i = 0; i < raw.count; i++)
-		if (raw.list[i].access == VMEM_READ && shim_books_at(raw.list[i].address))
+	resolutions++;
+	for (struct shim_name *name = raw.list; name < raw.list + raw.count; name++) {
+		name->allocation = shim_books_at(name->address);
+		if (name->allocation && name->access == VMEM_READ)
 			names->upload = false;
-	for (size_t i = 0; i < raw.count; i++) {
-		struct shim_allocation *allocation = shim_books_at(raw.list[i].address);
-
-		if (shim_is_paged(allocation))
-			(raw.list[i].size ? resolve_range : resolve_pointer)(names, allocation,
-									     raw.list[i]);
+		if (name->allocation && !name->size)
+			name->allocation->pointed = resolutions;
 	}
+	for (struct shim_name *name = raw.list; name < raw.list + raw.count; name++)
+		if (shim_is_paged(name->allocation))
+			(name->size ? resolve_range : resolve_pointer)(names, name->allocation,
+								       *name);
+	if (names->for_lease && names->partial)
+		guess_the_rest(names);
+	for (size_t i = 0; names->for_lease && i < names->count; i++)
+		names->list[i].allocation->leases++;
+	names->holding = names->for_lease;
 	shim_unlock();
-	shim_names_free(&raw);
-}
-
-void shim_name_copy(struct shim_names *names, uint64_t to, uint64_t from, uint64_t size)
-{
-	if (!size)
-		return;
-	shim_names_add(names, from, size, VMEM_READ);
-	shim_names_add(names, to, size, VMEM_WRITE);
-	names->upload = from != 0;
-}
-
-void shim_name_batch(struct shim_names *names, const CUdeviceptr *to, const CUdeviceptr *from,
-		     const size_t *sizes, size_t count)
-{
-	for (size_t i = 0; to && from && sizes && i < count; i++)
-		shim_name_copy(names, to[i], from[i], sizes[i]);
-}
-
-void shim_name_rows(struct shim_names *names, uint64_t to, size_t pitch, size_t width,
-		    size_t height)
-{
-	if (width && height)
-		shim_names_add(names, to, (height - 1) * pitch + width, VMEM_WRITE);
-}
-
-/* One end of a copy, from its first byte to its last. */
-#define NAME_BOX(end, access)                                                                   \
-	if (copy->end##MemoryType == CU_MEMORYTYPE_DEVICE ||                                    \
-	    copy->end##MemoryType == CU_MEMORYTYPE_UNIFIED)                                     \
-	shim_names_add(                                                                         \
-		names,                                                                          \
-		copy->end##Device + copy->end##XInBytes +                                       \
-			(copy->end##Z * copy->end##Height + copy->end##Y) * copy->end##Pitch,   \
-		((copy->Depth - 1) * copy->end##Height + copy->Height - 1) * copy->end##Pitch + \
-			copy->WidthInBytes,                                                     \
-		access)
-
-void shim_name_copy_3d(struct shim_names *names, const CUDA_MEMCPY3D *copy)
-{
-	if (!copy || !copy->WidthInBytes || !copy->Height || !copy->Depth)
-		return;
-	NAME_BOX(src, VMEM_READ);
-	NAME_BOX(dst, VMEM_WRITE);
-}
-
-#define SAME(member) .member = copy->member
-#define SAME_END(end)                                                                \
-	SAME(end##XInBytes), SAME(end##Y), SAME(end##MemoryType), SAME(end##Device), \
-		SAME(end##Pitch)
-
-void shim_name_copy_2d(struct shim_names *names, const CUDA_MEMCPY2D *copy)
-{
-	if (copy)
-		shim_name_copy_3d(names,
-				  &(CUDA_MEMCPY3D){ SAME_END(src), SAME_END(dst),
-						    SAME(WidthInBytes), SAME(Height), .Depth = 1 });
+	free_list(&raw);
 }

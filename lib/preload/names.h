@@ -19,10 +19,13 @@ struct shim_name {
 	uint32_t access; /* enum vmem_access */
 
 	/* Once resolved: */
+	bool guessed;                       /* nothing names it, but the list is partial */
+	uint64_t pointer;                   /* the bare pointer that it comes from, or 0 */
+	struct shim_allocation *allocation; /* lasts only if the names are for a lease */
 	struct shim_device *device;
 	uint64_t id;     /* of the allocation that holds `address` */
 	uint64_t offset; /* in it */
-	struct shim_range range;
+	struct vm_extent range;
 };
 
 struct shim_names {
@@ -32,6 +35,9 @@ struct shim_names {
 	const void *code; /* the kernel or the graph; NULL for a copy */
 	bool upload;      /* a copy from memory that is not paged */
 	bool partial;     /* its arguments may name more than the list holds */
+	bool overrun;     /* some range passes the end of its allocation */
+	bool for_lease;   /* the work can reach nothing else; if not, the names are only hints */
+	bool holding;     /* its allocations' pages, which then are not taken back */
 	struct shim_name few[SHIM_FEW_NAMES];
 };
 
@@ -42,7 +48,7 @@ void shim_names_add(struct shim_names *names, uint64_t address, uint64_t size, u
 /* Drops what is not paged, and repeats. An upload enters the books. It takes shim.lock. */
 void shim_names_resolve(struct shim_names *names);
 
-/* An address of 0 stands for none. */
+/* transfers.c. An address of 0 stands for none. */
 void shim_name_copy(struct shim_names *names, uint64_t to, uint64_t from, uint64_t size);
 void shim_name_rows(struct shim_names *names, uint64_t to, size_t pitch, size_t width,
 		    size_t height);
@@ -50,6 +56,15 @@ void shim_name_copy_2d(struct shim_names *names, const CUDA_MEMCPY2D *copy);
 void shim_name_copy_3d(struct shim_names *names, const CUDA_MEMCPY3D *copy);
 void shim_name_batch(struct shim_names *names, const CUdeviceptr *to, const CUdeviceptr *from,
 		     const size_t *sizes, size_t count);
+void shim_name_boxes(struct shim_names *names, const void *list, size_t count);
+void shim_name_decompressions(struct shim_names *names, const void *list, size_t count);
+void shim_name_memory_ops(struct shim_names *names, const void *list, size_t count);
+
+/* For work whose arguments cannot be read. */
+static inline void shim_name_unknown(struct shim_names *names)
+{
+	names->partial = true;
+}
 
 /* scan.c */
 void shim_name_kernel(struct shim_names *names, CUfunction function, void **params, void **extra);
@@ -60,10 +75,13 @@ CUresult shim_tensor_replace(struct CUtensorMap_st *map, void *address);
 /* With shim.lock: a kernel's handle may be about to mean another kernel. */
 void shim_layouts_forget(void);
 
-/* graph.c. Amending with no @params says that a node changed in some other way. */
+/* graph.c. A node's @params are the struct that goes with its @type, a CUgraphNodeType. */
+#define SHIM_ANY_NODE (-1)        /* a CUgraphNodeParams, which says its own type */
+#define SHIM_OLD_KERNEL_NODE (-2) /* CUDA_KERNEL_NODE_PARAMS_v1 */
+void shim_name_node(struct shim_names *names, int type, const void *params);
 void shim_name_graph(struct shim_names *names, CUgraphExec exec);
 void shim_graph_learn(CUgraphExec exec, CUgraph graph);
-void shim_graph_amend(CUgraphExec exec, const CUDA_KERNEL_NODE_PARAMS *params);
+void shim_graph_amend(CUgraphExec exec, CUgraphNode node, int type, const void *params);
 CUresult shim_graph_forget(CUgraphExec exec);
 
 #endif

@@ -2,6 +2,7 @@
 /* Answers about memory, as the driver would give them if every allocation were on the device. */
 #include "preload/gate.h"
 #include "preload/handle.h"
+#include "preload/work.h"
 
 #define OWN_IDS ((uint64_t)1 << 62) /* apart from the driver's */
 #define STEADY_TRIES 8
@@ -119,23 +120,56 @@ static CUresult answer_for(void *answer, CUpointer_attribute attribute, CUdevice
 	return result;
 }
 
+/* Under leases the driver knows only the addresses that are mapped, so one is shown to it. */
+static CUresult show(struct shim_work *work, CUdeviceptr address, bool needed)
+{
+	CUresult result = shim_work_begin(work, NULL, SHIM_SHOWN);
+
+	if (result || !work->watched)
+		return result;
+	if (needed)
+		shim_names_add(&work->names, address, 1, VMEM_READ);
+	return shim_work_place(work);
+}
+
+static bool driver_must_see(CUpointer_attribute attribute)
+{
+	const struct shim_allocation any = { .device = shim.devices };
+
+	/* For an address that it does not know, it rightly says "not managed". */
+	return attribute != CU_POINTER_ATTRIBUTE_IS_MANAGED &&
+	       describe(&any, attribute, 0, &(uint64_t){ 0 }) == SHIM_PASS;
+}
+
 CUresult shim_attribute(void *answer, CUpointer_attribute attribute, CUdeviceptr address)
 {
+	struct shim_work work;
+	CUresult result;
+
 	/* The tokens are for another device's DMA. */
 	if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS)
 		return shim_pin(address, 1);
-	return answer_for(answer, attribute, address);
+	result = answer_for(answer, attribute, address);
+	if (result != SHIM_PASS || !shim.leasing)
+		return result;
+	result = show(&work, address, true) ?:
+			 SHIM_CU(PointerGetAttribute, answer, attribute, address);
+	shim_work_end(&work, result);
+	return result;
 }
 
 CUresult shim_attributes(unsigned int count, CUpointer_attribute *attributes, void **answers,
 			 CUdeviceptr address)
 {
-	CUresult result = shim_enter();
+	struct shim_work work;
+	bool needed = false;
+	CUresult result;
 
-	if (result)
-		return result;
-	result = SHIM_CU(PointerGetAttributes, count, attributes, answers, address);
-	shim_leave();
+	for (unsigned int i = 0; shim.leasing && attributes && i < count; i++)
+		needed |= driver_must_see(attributes[i]);
+	result = show(&work, address, needed) ?:
+			 SHIM_CU(PointerGetAttributes, count, attributes, answers, address);
+	shim_work_end(&work, result);
 	/* Here the driver gives null, not an error, for a host pointer that does not exist. */
 	for (unsigned int i = 0; !result && i < count; i++)
 		if (answer_for(answers[i], attributes[i], address) == CUDA_ERROR_INVALID_VALUE)

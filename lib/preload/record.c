@@ -2,17 +2,15 @@
 /* Writes the launch trace. Lines wait in order until the launches among them have been timed. */
 #include "preload/record.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <search.h>
 #include <stdio.h>
 #include <stdio_ext.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
 
+#include "base/output.h"
 #include "base/settings.h"
 
 #define VERSION_LINE "version 1\n"
@@ -81,38 +79,14 @@ void shim_record_abandon(void)
 		__fpurge(file);
 }
 
-/* -1 with EWOULDBLOCK if another process is recording there. */
-static int claim(const char *path)
-{
-	int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-
-	if (fd < 0)
-		return -1;
-	if (flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-		close(fd);
-		errno = EWOULDBLOCK;
-		return -1;
-	}
-	/* A pipe cannot be truncated, and need not be. */
-	if (ftruncate(fd, 0) == 0 || errno == EINVAL)
-		return fd;
-	close(fd);
-	return -1;
-}
-
 void shim_record_open(void)
 {
 	const char *path = vm_setting_text(VM_SET_RECORD);
-	char own[PATH_MAX + 16];
 	int fd;
 
 	if (!path)
 		return;
-	fd = claim(path);
-	if (fd < 0 && errno == EWOULDBLOCK) {
-		snprintf(own, sizeof(own), "%s.%d", path, (int)getpid());
-		fd = claim(own);
-	}
+	fd = vm_output_claim(path, 0);
 	file = fd < 0 ? NULL : fdopen(fd, "w");
 	if (!file) {
 		give_up(errno);
@@ -199,7 +173,7 @@ static void record_launch(CUstream stream, const struct shim_names *names, struc
 	line->is_launch = true;
 	line->stream = number_of(stream);
 	line->timer = timer;
-	for (size_t i = 0; i < names->count; i++)
+	for (size_t i = 0; i < names->count && !names->list[i].guessed; i++)
 		used += snprintf(line->text + used, POINTER_BYTES, " %" PRIu64 "+%" PRIu64,
 				 names->list[i].id, names->list[i].offset);
 	queue(line);

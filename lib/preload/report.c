@@ -10,6 +10,8 @@
 
 #include "preload/shim.h"
 
+#define PERIOD (20 * SHIM_MS)
+
 static struct shim_report *report;
 
 static void attach(void)
@@ -46,6 +48,27 @@ void shim_report_lack(void)
 {
 	if (is_attached())
 		report->refused++;
+}
+
+static void report_all(void)
+{
+	if (shim.forked)
+		return;
+	shim_lock();
+	shim_for_each_device(device) shim_report(device, 0);
+	shim_unlock();
+}
+
+void shim_report_moves(void)
+{
+	static _Atomic uint64_t due;
+	uint64_t now;
+
+	if (!is_attached() || (now = vm_now_ns()) < due)
+		return;
+	if (!atomic_exchange(&due, now + PERIOD))
+		atexit(report_all);
+	report_all();
 }
 
 void shim_report(struct shim_device *device, int64_t allocated)

@@ -2,8 +2,9 @@
 /*
  * What all parts of the shim share: the settings, and a pager for each GPU that has been used.
  *
- * Locks, outermost first: the gate (gate.h), then shim.lock. No thread waits for the GPU while it
- * holds shim.lock, and none enters the gate twice.
+ * Locks, outermost first: the gate (gate.h), then shim.lock. No thread enters the gate twice, or
+ * takes shim.lock while it has a lease. Under it, a thread waits for the GPU only to keep or to
+ * free pages that have been leased.
  */
 #ifndef VM_PRELOAD_SHIM_H
 #define VM_PRELOAD_SHIM_H
@@ -40,6 +41,8 @@ struct shim_device {
 	uint64_t total;         /* the GPU's memory */
 	uint64_t limit;         /* the pager's share of it */
 	uint64_t reach;         /* that and the host limit */
+	uint64_t capacity;      /* with the disk too */
+	uint64_t committed;     /* the pages that allocations touch */
 	uint64_t large_page;
 	uint64_t allocated; /* paged bytes that the program holds */
 	double link_ns;     /* for a kernel to read a byte of host memory */
@@ -52,6 +55,8 @@ struct shim_state {
 	pthread_mutex_t lock;
 	bool forked;              /* from a process that had started: everything passes through */
 	_Atomic bool started;     /* `cu` is loaded */
+	_Atomic bool named;       /* `--access named` */
+	_Atomic bool leasing;     /* see mode.h; it changes only at a quiet point */
 	_Atomic int device_count; /* above the highest ordinal that has had a pager */
 	const struct vm_cuda *cu; /* the driver itself, past the wrappers */
 	struct shim_device devices[SHIM_MAX_DEVICES];
@@ -109,6 +114,9 @@ uint64_t shim_shown(uint64_t total);
 /* With the lock: passes the latest figures to `vmem run`. */
 void shim_report(struct shim_device *device, int64_t allocated);
 void shim_report_lack(void);
+
+/* Inside the gate, without the lock: the same for pages that move by themselves, now and then. */
+void shim_report_moves(void);
 
 /* Checks that kernels can use host memory, and times their reading it. */
 int shim_probe(const struct vm_gpu *gpu, double *link_ns);

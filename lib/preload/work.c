@@ -2,43 +2,93 @@
 /* A launch or a copy on its way through the gate. While everything fits, a launch only passes. */
 #include "preload/work.h"
 
-#include "preload/gate.h"
+#include "preload/mode.h"
 #include "preload/record.h"
 
-CUresult shim_work_begin(struct shim_work *work, CUstream stream, bool is_copy)
+static CUresult enter(struct shim_work *work)
 {
 	CUresult result = shim_enter();
 
-	work->stream = stream;
 	work->inside = !result;
+	work->leasing = shim.leasing;
 	work->overflowing = false;
-	work->watched = false;
 	if (result)
 		return result;
 	shim_for_each_device(device)
 	{
 		vm_note_busy(device->vm);
-		work->overflowing |= vm_overflowing(device->vm);
+		work->overflowing |= !work->leasing && vm_overflowing(device->vm);
 	}
+	return CUDA_SUCCESS;
+}
+
+CUresult shim_work_begin(struct shim_work *work, CUstream stream, enum shim_work_kind kind)
+{
+	CUresult result = enter(work);
+	bool shown;
+
+	work->stream = stream;
+	work->kind = kind;
+	work->watched = false;
+	work->refused = false;
+	if (work->overflowing && shim.named) {
+		shim_leave();
+		shim_start_leasing(SHIM_FOR_SPEED);
+		result = enter(work);
+	}
+	if (result ||
+	    !(work->overflowing || work->leasing || kind == SHIM_LINEAR || shim_recording))
+		return result;
 	/* Captured work does not run now: it is named when its graph is launched. */
-	if ((!work->overflowing && !is_copy && !shim_recording) || shim_is_capturing(stream))
+	shown = kind == SHIM_SHOWN || shim_is_capturing(stream);
+	if (shown && !work->leasing)
 		return CUDA_SUCCESS;
 	work->watched = true;
 	work->sample = (struct shim_sample){ 0 };
 	work->traced = (struct shim_timer){ 0 };
+	work->leases.stream = stream;
+	work->leases.only_shown = shown;
+	work->leases.count = 0;
 	shim_names_init(&work->names);
+	work->names.for_lease = work->leasing;
 	return CUDA_SUCCESS;
+}
+
+/* The driver does not look at a kernel's arguments. */
+static void keep_transfers(struct shim_names *names)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < names->count; i++)
+		if (names->list[i].access != (VMEM_READ | VMEM_WRITE))
+			names->list[kept++] = names->list[i];
+	names->count = kept;
+	names->code = NULL;
+	names->upload = false;
+	names->partial = false;
 }
 
 CUresult shim_work_place(struct shim_work *work)
 {
+	struct shim_names *names = &work->names;
 	CUresult result = CUDA_SUCCESS;
 
-	if (work->names.count)
-		shim_names_resolve(&work->names);
-	if (work->overflowing && work->names.count)
+	if (work->leases.only_shown)
+		keep_transfers(names);
+	if (names->count || (names->partial && work->leasing))
+		shim_names_resolve(names);
+	/* Under `named`, pages stand off the device only while there is no quiet point to be had.
+	 */
+	if (work->overflowing && names->count && !shim.named)
 		result = shim_place(work);
-	if (!result && shim_recording && work->names.code)
+	if (!result && work->leasing && work->kind != SHIM_LINEAR)
+		result = shim_lease(&work->leases, names, NULL);
+	/* The driver knows only where the region ends, and pieces would pass for whole transfers.
+	 */
+	if (work->leasing && work->kind == SHIM_LINEAR && names->overrun)
+		result = CUDA_ERROR_INVALID_VALUE;
+	work->refused = result;
+	if (!result && shim_recording && names->code)
 		shim_timer_start(&work->traced, work->stream);
 	return result;
 }
@@ -52,13 +102,16 @@ void shim_work_end(struct shim_work *work, CUresult result)
 		}
 		shim_timer_stop(&work->traced, work->stream);
 		shim_timer_stop(&work->sample.timer, work->stream);
+		shim_release(&work->leases);
 		if (work->sample.timer.stop)
 			shim_sample_keep(&work->sample);
-		if (!result && shim_recording)
+		if (!result && shim_recording && !work->leases.only_shown)
 			shim_record_work(work->stream, &work->names, work->traced);
 		else
 			shim_timer_drop(&work->traced);
 		shim_names_free(&work->names);
+		if (work->leasing)
+			shim_report_moves();
 	}
 	if (work->inside)
 		shim_leave();
@@ -83,13 +136,43 @@ static uint64_t same_backing(const struct shim_names *names, uint64_t address, u
 	return size;
 }
 
-size_t shim_work_piece(const struct shim_work *work, uint64_t to, uint64_t from, size_t count,
-		       size_t width)
+static struct shim_piece piece_at(uint64_t to, uint64_t from, uint64_t offset, uint64_t bytes)
 {
-	uint64_t bytes;
+	return (struct shim_piece){ { to + offset, to + offset + bytes },
+				    { from + offset, from + offset + bytes } };
+}
 
-	if (!work->watched || !work->overflowing || to % width || count > SIZE_MAX / width)
-		return count;
-	bytes = same_backing(&work->names, to, count * width);
-	return same_backing(&work->names, from, bytes) / width;
+static CUresult lease_piece(struct shim_work *work, uint64_t to, uint64_t from, uint64_t *bytes)
+{
+	const struct shim_names *names = &work->names;
+	uint64_t left = *bytes;
+	struct shim_piece piece;
+	CUresult result;
+
+	for (size_t i = 0; i < names->count; i++)
+		*bytes = vm_min(*bytes, shim_piece_bytes(names->list[i].device));
+	shim_release(&work->leases);
+	piece = piece_at(to, from, 0, *bytes);
+	result = shim_lease(&work->leases, names, &piece);
+	work->refused = result;
+	piece = piece_at(to, from, *bytes, vm_min(left - *bytes, *bytes));
+	if (!result && left > *bytes)
+		shim_foretell(names, &piece);
+	return result;
+}
+
+CUresult shim_work_piece(struct shim_work *work, uint64_t to, uint64_t from, size_t *count,
+			 size_t width)
+{
+	uint64_t bytes = *count * width;
+	CUresult result = CUDA_SUCCESS;
+
+	if (!work->watched || !(work->overflowing || work->leasing) || to % width ||
+	    *count > SIZE_MAX / width)
+		return CUDA_SUCCESS;
+	if (work->leasing)
+		result = lease_piece(work, to, from, &bytes);
+	bytes = same_backing(&work->names, to, bytes);
+	*count = same_backing(&work->names, from, bytes) / width;
+	return result;
 }

@@ -3,7 +3,7 @@
 #ifndef VM_PRELOAD_WORK_H
 #define VM_PRELOAD_WORK_H
 
-#include "preload/names.h"
+#include "preload/lease.h"
 #include "preload/timer.h"
 
 /* What is known of a kernel's speed: see place.c. */
@@ -13,26 +13,42 @@ struct shim_sample {
 	struct shim_timer timer;
 };
 
+enum shim_work_kind {
+	SHIM_WORK,
+	SHIM_LINEAR, /* a copy or a memset, which is always watched, and goes in pieces */
+	SHIM_SHOWN,  /* it queues nothing, but the driver looks up the addresses that it copies */
+};
+
 struct shim_work {
 	CUstream stream;
+	enum shim_work_kind kind;
 	bool inside;      /* the gate */
-	bool overflowing; /* some page is off its device */
-	bool watched;     /* the caller is to fill `names`, and call shim_work_place() */
+	bool overflowing; /* some standing page is off its device */
+	bool leasing;
+	bool watched; /* the caller is to fill `names`, and call shim_work_place() */
+	bool refused; /* by the shim, so there is no use in giving the driver room */
 
 	/* Only if it is watched: */
 	struct shim_sample sample;
 	struct shim_timer traced;
+	struct shim_leases leases;
 	struct shim_names names;
 };
 
-/* shim_work_end() must follow, whatever these give. A copy is always watched, for its uploads. */
-CUresult shim_work_begin(struct shim_work *work, CUstream stream, bool is_copy);
+/* shim_work_end() must follow, whatever these give. */
+CUresult shim_work_begin(struct shim_work *work, CUstream stream, enum shim_work_kind kind);
 CUresult shim_work_place(struct shim_work *work);
 void shim_work_end(struct shim_work *work, CUresult result);
 
-/* How many of @count elements of @width bytes have one kind of backing at both ends. */
-size_t shim_work_piece(const struct shim_work *work, uint64_t to, uint64_t from, size_t count,
-		       size_t width);
+/*
+ * Readies the next piece of a linear transfer, and lowers *@count to its elements, of @width bytes.
+ * A piece can be leased, and has one kind of backing at each end.
+ */
+CUresult shim_work_piece(struct shim_work *work, uint64_t to, uint64_t from, size_t *count,
+			 size_t width);
+
+/* cuLaunchCooperativeKernelMultiDevice(): one call, with work on a stream of each GPU. */
+CUresult shim_launch_on_several(void *list, unsigned int count, unsigned int flags);
 
 /* place.c. The first tells the pagers of the work, and may leave the gate to move pages. */
 CUresult shim_place(struct shim_work *work);

@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #include "bench/launches.h"
+#include "policy/uploads.h"
 #include "replay/lines.h"
 
 #define BLANKS " \t"
@@ -16,8 +17,7 @@
 struct allocation {
 	uint64_t id;
 	struct range range;
-	struct ranges uploads; /* in order, and none overlaps another */
-	uint64_t uploaded;
+	struct vm_uploads uploads;
 };
 
 struct reader {
@@ -36,7 +36,7 @@ static int compare_ids(const void *a, const void *b)
 
 static void free_allocation(void *allocation)
 {
-	free(((struct allocation *)allocation)->uploads.at);
+	vm_uploads_clear(&((struct allocation *)allocation)->uploads);
 	free(allocation);
 }
 
@@ -151,49 +151,13 @@ static int read_free(struct reader *reader)
 	return err;
 }
 
-/* The index of the first upload that ends after @address. */
-static size_t upload_from(const struct ranges *uploads, uint64_t address)
-{
-	size_t low = 0, high = uploads->count;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (uploads->at[middle].end > address)
-			high = middle;
-		else
-			low = middle + 1;
-	}
-	return low;
-}
-
-static int note_upload(struct allocation *allocation, struct range range)
-{
-	struct ranges *uploads = &allocation->uploads;
-	size_t first = upload_from(uploads, range.start), end = first;
-
-	for (; end < uploads->count && uploads->at[end].start < range.end; end++) {
-		range.start = vm_min(range.start, uploads->at[end].start);
-		range.end = vm_max(range.end, uploads->at[end].end);
-		allocation->uploaded -= uploads->at[end].end - uploads->at[end].start;
-	}
-	if (end > first)
-		memmove(&uploads->at[first], &uploads->at[end],
-			(uploads->count - end) * sizeof(range));
-	uploads->count -= end - first;
-	allocation->uploaded += range.end - range.start;
-	return ranges_insert(uploads, first, range);
-}
-
 static struct range named_by(const struct allocation *allocation, uint64_t address)
 {
-	const struct ranges *uploads = &allocation->uploads;
-	size_t index = upload_from(uploads, address);
+	const struct range *whole = &allocation->range;
+	const struct vm_extent *upload = vm_uploads_named(
+		&allocation->uploads, (struct vm_extent){ whole->start, whole->end }, address);
 
-	if (allocation->uploaded * 10 >= (allocation->range.end - allocation->range.start) * 9 &&
-	    index < uploads->count && uploads->at[index].start <= address)
-		return uploads->at[index];
-	return allocation->range;
+	return upload ? (struct range){ upload->start, upload->end } : *whole;
 }
 
 static int read_launch(struct reader *reader)
@@ -239,9 +203,10 @@ static int read_transfer(struct reader *reader, bool upload)
 		return vm_fail(EINVAL, "%" PRIu64 " bytes run past the end of allocation %" PRIu64,
 			       bytes, allocation->id);
 	range.end = range.start + bytes;
-	err = upload ? note_upload(allocation, range) : 0;
-	if (!err)
-		err = launches_name(reader->trace, range);
+	if (upload &&
+	    !vm_uploads_note(&allocation->uploads, (struct vm_extent){ range.start, range.end }))
+		return vm_fail(ENOMEM, "out of memory for the trace");
+	err = launches_name(reader->trace, range);
 	return err ? err : launches_lease(reader->trace, 0);
 }
 

@@ -16,6 +16,7 @@
 #include "cli/flags.h"
 #include "preload/report.h"
 #include "run/child.h"
+#include "tier/limits_dir.h"
 
 #define SHIM "libvmem-preload.so"
 
@@ -25,8 +26,11 @@ static const struct usage usage = {
 	.takes_command = true,
 	.about =
 		"Runs an unmodified CUDA program with more memory than its GPU has. What does not\n"
-		"fit lives in RAM, at the same address. The exit status is the program's.",
+		"fit lives in RAM, at the same address. With --access named, paging overlaps\n"
+		"compute and uses the disk too, but a kernel may reach only what its arguments\n"
+		"name. The exit status is the program's.",
 	.examples = "  vmem run -- python train.py\n"
+		    "  vmem run --access named -- python generate.py\n"
 		    "  vmem run --idle-suspend 60 -- ./server\n",
 };
 
@@ -71,7 +75,7 @@ static int preload(void)
 }
 
 /* Makes a path absolute, since the program may change directory, and checks that it can work. */
-static int settle_path(enum vm_setting_id id, bool is_directory)
+static int settle_path(enum vm_setting_id id)
 {
 	const struct vm_setting *setting = &vm_settings[id];
 	const char *given = vm_setting_text(id);
@@ -84,7 +88,7 @@ static int settle_path(enum vm_setting_id id, bool is_directory)
 	snprintf(path, sizeof(path), "%s%s%s", here, *here ? "/" : "", given);
 	if (setenv(setting->variable, path, 1) != 0)
 		return vm_fail(ENOMEM, "out of memory");
-	if (!is_directory && access(path, F_OK) != 0)
+	if (access(path, F_OK) != 0)
 		strrchr(path, '/')[1] = '\0';
 	if (access(path, W_OK) != 0)
 		return vm_fail(EINVAL, "%s (--%s): cannot write to %.512s: %m", setting->variable,
@@ -105,6 +109,32 @@ static const struct shim_report *open_report(void)
 	return shared == MAP_FAILED || setenv(SHIM_REPORT_VARIABLE, path, 1) != 0 ? NULL : shared;
 }
 
+static void advise(const struct shim_report *report, char *advice, size_t room)
+{
+	bool named = strcmp(vm_setting_text(VM_SET_ACCESS) ?: "", "named") == 0;
+
+	if (report->refused)
+		snprintf(advice, room, "%s",
+			 named ? "memory ran out as well: raise --host-limit or --disk-limit" :
+				 "RAM ran out as well: raise --host-limit, or try --access named, "
+				 "which also pages to the disk");
+	else if (report->overflow)
+		snprintf(advice, room, "%s did not fit: to go faster, %s%s",
+			 VM_SIZE(report->overflow),
+			 vm_setting_text(VM_SET_DEVICE_LIMIT) ?
+				 "raise --device-limit by that" :
+				 "use that much less, or free it on the GPU",
+			 !named          ? ", or try --access named" :
+			 report->to_disk ? ", or raise --host-limit" :
+					   "");
+	else if (report->to_disk)
+		snprintf(advice, room, "to wake faster, raise --host-limit");
+	else
+		snprintf(advice, room, "to go faster, %s",
+			 vm_setting_text(VM_SET_IDLE_SUSPEND) ? "raise --idle-suspend" :
+								"leave more of the GPU free");
+}
+
 static void summarise(const struct shim_report *report)
 {
 	char advice[160], disk[64] = "";
@@ -113,20 +143,7 @@ static void summarise(const struct shim_report *report)
 		return;
 	if (report->to_disk)
 		snprintf(disk, sizeof(disk), ", %s to the disk", VM_SIZE(report->to_disk));
-	if (report->refused)
-		snprintf(advice, sizeof(advice), "RAM ran out as well: raise --host-limit");
-	else if (report->overflow)
-		snprintf(advice, sizeof(advice), "%s did not fit: to go faster, %s",
-			 VM_SIZE(report->overflow),
-			 vm_setting_text(VM_SET_DEVICE_LIMIT) ?
-				 "raise --device-limit by that" :
-				 "use that much less, or free it on the GPU");
-	else if (report->to_disk)
-		snprintf(advice, sizeof(advice), "to wake faster, raise --host-limit");
-	else
-		snprintf(advice, sizeof(advice), "to go faster, %s",
-			 vm_setting_text(VM_SET_IDLE_SUSPEND) ? "raise --idle-suspend" :
-								"leave more of the GPU free");
+	advise(report, advice, sizeof(advice));
 	fprintf(stderr, "vmem: moved %s to the GPU, %s to RAM%s; %s\n", VM_SIZE(report->to_device),
 		VM_SIZE(report->to_host), disk, advice);
 }
@@ -139,8 +156,7 @@ int run_main(int argc, char **argv)
 
 	if (!flags_parse(&usage, argc, argv, &arguments, &status))
 		return status;
-	if (settle_path(VM_SET_RECORD, false) || settle_path(VM_SET_STATS, false) ||
-	    settle_path(VM_SET_SPILL_DIR, true))
+	if (settle_path(VM_SET_RECORD) || settle_path(VM_SET_STATS) || vm_spill_dirs_anchor())
 		return command_misused(usage.command);
 	report = open_report();
 	if (preload() || child_run(arguments.command, &status))

@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: MIT
+/* Going over from standing pages to leases. */
+#include "pager/leasing.h"
+
+#include "pager/mover.h"
+
+void vm_unstand_all(struct vmem *vm)
+{
+	pthread_mutex_lock(&vm->lock);
+	for (size_t i = 0; i < vm->region_count; i++) {
+		vm_list_for_each(link, &vm->regions[i]->made) {
+			struct vm_mapping *mapping =
+				container_of(link, struct vm_mapping, in_region);
+			struct vm_page *page = mapping->page;
+
+			/* The policy may have promised it a frame, at the next quiet point. */
+			if (!page->frame)
+				vm_level_dismiss(&vm->device_level, &page->on_device);
+			vm_mapping_set_standing(vm, mapping, false);
+		}
+	}
+	vm_leave(vm);
+}
+
+void vm_withhold(struct vmem *vm, bool on)
+{
+	pthread_mutex_lock(&vm->lock);
+	if (!vm->standing.suspending)
+		vm->device.own_target = on ? vm->device.expected : VM_NO_TARGET;
+	pthread_mutex_unlock(&vm->lock);
+}

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Whether pages stand or are leased.
+ *
+ * Under `--access any` they always stand. Under `named` they stand too for as long as everything
+ * fits, so that a launch costs nothing; past that, work takes leases. The change needs a quiet
+ * point, since nothing marks the end of work that took no lease. Until there is one, pages stand
+ * on.
+ */
+#ifndef VM_PRELOAD_MODE_H
+#define VM_PRELOAD_MODE_H
+
+#include "preload/gate.h"
+
+/* Outside the gate. False if there was no quiet point. */
+bool shim_start_leasing(enum shim_urgency urgency);
+
+/* Outside the gate, after a free: has pages stand again, if they all fit now. */
+void shim_try_standing(void);
+
+/* Memory that the program asks for. */
+struct shim_demand {
+	struct shim_device *device;
+	uint64_t size;
+	int (*meet)(struct shim_demand *demand); /* inside the gate, with the lock */
+};
+
+/* Outside the gate. Meets it, under leases if that takes them; SHIM_PASS if it is not to be paged.
+ */
+CUresult shim_serve(struct shim_demand *demand);
+
+/*
+ * With the lock. Makes sure that a range can be used, or fails now. Of the pages that it touches,
+ * @fresh bytes are new to the program; shim_uncommit() takes such pages back.
+ */
+int shim_commit(struct shim_device *device, uint64_t start, uint64_t size, uint64_t fresh);
+void shim_uncommit(struct shim_device *device, uint64_t start, uint64_t size, uint64_t fresh);
+
+/* For each CUDA_ERROR_ILLEGAL_ADDRESS on its way to the program. */
+void shim_explain_fault(void);
+
+#endif

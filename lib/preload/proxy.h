@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A pager leases only on streams of its own GPU's primary context. Work on any other stream is
+ * leased on a proxy there, which events tie to that stream. No two busy streams share a proxy, so
+ * none comes to wait for another.
+ */
+#ifndef VM_PRELOAD_PROXY_H
+#define VM_PRELOAD_PROXY_H
+
+#include "preload/shim.h"
+
+struct shim_proxy {
+	struct vm_list link;
+	const struct shim_device *device;
+	CUstream stream;
+	CUevent granted;
+	unsigned long long serves; /* a stream's id, or SHIM_NO_STREAM */
+	bool taken;
+};
+
+#define SHIM_NO_STREAM (~0ULL)
+
+/* Inside the gate. None takes shim.lock, or breaks a capture. */
+int shim_proxy_take(const struct shim_device *device, unsigned long long serves,
+		    struct shim_proxy **proxy);
+void shim_proxy_give(struct shim_proxy *proxy);
+
+/* After the acquire, @stream waits for the proxy; before the release, the proxy for @stream. */
+int shim_proxy_lead(const struct shim_proxy *proxy, CUstream stream);
+void shim_proxy_follow(const struct shim_proxy *proxy, CUstream stream, CUcontext context);
+
+/* At a quiet point, before the device's pager closes. */
+void shim_proxies_close(const struct shim_device *device);
+
+#endif

@@ -1,0 +1,421 @@
+// SPDX-License-Identifier: MIT
+/* The client's scenes for `--access named`, in which work takes leases. */
+#include <pthread.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "preload/client.h"
+
+#define TENSOR (3 * MIB) /* so that tensors share pages */
+#define MOST_TENSORS 256
+#define WARM_STEPS 4
+#define STEADY_STEPS 4
+
+static CUdeviceptr chunks[MOST_CHUNKS], tensors[MOST_TENSORS];
+
+/* $CLIENT_MIB, which is set against the limits. */
+static size_t wanted_bytes(void)
+{
+	return strtoul(getenv("CLIENT_MIB") ?: "0", NULL, 10) * MIB;
+}
+
+static uint64_t *pinned_words(size_t count)
+{
+	uint64_t *words;
+
+	OK(cu.MemHostAlloc((void **)&words, count * sizeof(*words), 0));
+	return words;
+}
+
+/* Gives the words that filled() would. */
+static CUdeviceptr uploaded(CUdeviceptr address, size_t size)
+{
+	uint64_t *words = malloc(size);
+
+	CHECK(words);
+	for (size_t i = 0; i < WORDS(size); i++)
+		words[i] = address + i;
+	OK(cu.MemcpyHtoD(address, words, size));
+	free(words);
+	return address;
+}
+
+/* Two streams change and read every tensor, with no wait by the program in between. */
+static void outgrow(void)
+{
+	size_t count = wanted_bytes() / TENSOR + 1;
+	CUstream streams[] = { new_stream(), CU_STREAM_PER_THREAD };
+	uint64_t *sums = pinned_words(count);
+
+	CHECK(count <= MOST_TENSORS);
+	for (size_t i = 0; i < count; i++) {
+		tensors[i] = allocate(TENSOR);
+		LAUNCH(streams[i % 2], "fill", tensors[i], WORDS(TENSOR), tensors[i]);
+	}
+	for (size_t i = 0; i < count; i++)
+		LAUNCH(streams[i % 2], "add", tensors[i], WORDS(TENSOR), i);
+	for (size_t i = count; i--;)
+		LAUNCH(streams[i % 2], "sum", tensors[i], WORDS(TENSOR), 1, (uintptr_t)&sums[i]);
+	OK(cu.CtxSynchronize());
+	for (size_t i = 0; i < count; i++)
+		CHECK(sums[i] == sum_of(tensors[i], TENSOR, i));
+}
+
+/* Each layer reads its weights once, and writes a word of the activations. */
+static void decode_with(size_t layers, CUdeviceptr activations)
+{
+	uint64_t *sums = pinned_words(layers), overflow = layers * TENSOR - device_bytes;
+	CUstream stream = new_stream();
+	CUevent done;
+
+	OK(cu.EventCreate(&done, CU_EVENT_DISABLE_TIMING));
+	for (int step = 0; step < WARM_STEPS + STEADY_STEPS; step++) {
+		if (step == WARM_STEPS)
+			sim->reset();
+		OK(cu.MemsetD8Async(activations, 0, layers * 8, stream));
+		for (size_t i = 0; i < layers; i++)
+			LAUNCH(stream, "sum", tensors[i], WORDS(TENSOR), 1, activations + i * 8);
+		OK(cu.MemcpyDtoHAsync(sums, activations, layers * 8, stream));
+		OK(cu.EventRecord(done, stream));
+		OK(cu.EventSynchronize(done));
+		for (size_t i = 0; i < layers; i++)
+			CHECK(sums[i] == sum_of(tensors[i], TENSOR, 0));
+	}
+	printf("%.1f MiB in and %.1f out a step, for an overflow of %.1f\n",
+	       (double)books().copied_to_device / STEADY_STEPS / MIB,
+	       (double)books().copied_to_host / STEADY_STEPS / MIB, (double)overflow / MIB);
+	CHECK(books().copied_to_host < MIB && books().kernel_read_host == 0);
+	CHECK(books().copied_to_device >= STEADY_STEPS * overflow);
+	/* Eviction by age would fetch every tensor at every step. */
+	CHECK(books().copied_to_device < STEADY_STEPS * layers * TENSOR * 3 / 4);
+	CHECK(sim->calls("cuCtxSynchronize") + sim->calls("cuStreamSynchronize") == 0);
+	CHECK(sim->calls("cuEventSynchronize") == STEADY_STEPS);
+}
+
+static size_t layer_count(void)
+{
+	return device_bytes * 3 / 2 / TENSOR;
+}
+
+static void decode(void)
+{
+	for (size_t i = 0; i < layer_count(); i++)
+		tensors[i] = filled(allocate(TENSOR), TENSOR);
+	decode_with(layer_count(), allocate(4096));
+}
+
+/* As from_pretrained() leaves it: one block, whose rest serves for activations. */
+static void decode_one_block(void)
+{
+	size_t bytes = layer_count() * TENSOR;
+	CUdeviceptr block = allocate(bytes + bytes / 10);
+
+	for (size_t i = 0; i < layer_count(); i++)
+		tensors[i] = uploaded(block + i * TENSOR, TENSOR);
+	decode_with(layer_count(), block + bytes + bytes / 10 - 4096);
+}
+
+/* As a caching allocator does: tensors share blocks, and temporary blocks come and go. */
+static void decode_cached(void)
+{
+	CUdeviceptr small = allocate(2 * MIB), block = 0;
+
+	for (size_t i = 0; i < layer_count(); i++) {
+		CUdeviceptr staging = uploaded(allocate(TENSOR), TENSOR);
+
+		block = i % 2 ? block + TENSOR : allocate(2 * TENSOR);
+		tensors[i] = uploaded(block, TENSOR);
+		OK(cu.MemFree(staging));
+	}
+	decode_with(layer_count(), small + 512);
+}
+
+static CUdeviceptr map_segment(size_t size)
+{
+	CUmemAllocationProp properties = { CU_MEM_ALLOCATION_TYPE_PINNED,
+					   .location = { CU_MEM_LOCATION_TYPE_DEVICE, 0 } };
+	CUmemAccessDesc access = { properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+	CUmemGenericAllocationHandle handle;
+	CUdeviceptr base;
+
+	OK(cu.MemAddressReserve(&base, vm_round_up(size, CHUNK), 0, 0, 0));
+	for (CUdeviceptr at = base; at < base + size; at += CHUNK) {
+		OK(cu.MemCreate(&handle, CHUNK, &properties, 0));
+		OK(cu.MemMap(at, CHUNK, 0, handle, 0));
+		OK(cu.MemSetAccess(at, CHUNK, &access, 1));
+		OK(cu.MemRelease(handle));
+	}
+	OK(cu.MemCreate(&handle, CHUNK, &properties, 0));
+	CHECK(cu.MemMap(CHUNK, CHUNK, 0, handle, 0) == CUDA_ERROR_INVALID_VALUE);
+	OK(cu.MemRelease(handle));
+	return base;
+}
+
+static void decode_segment(void)
+{
+	CUdeviceptr base = map_segment(layer_count() * TENSOR);
+
+	for (size_t i = 0; i < layer_count(); i++)
+		tensors[i] = uploaded(base + i * TENSOR, TENSOR);
+	decode_with(layer_count(), allocate(4096));
+}
+
+/* Addresses that held small tensors come to hold a large one. */
+static void reused_segment(void)
+{
+	size_t size = chunk_count * CHUNK;
+	CUdeviceptr base = map_segment(size);
+
+	for (CUdeviceptr at = base; at < base + size; at += 2 * CHUNK)
+		LAUNCH(NULL, "fill", at, 1, 0);
+	fill_device(chunks);
+	verify(filled(base, size), size, 0);
+	CHECK(cu.MemAddressFree(base, size) == CUDA_ERROR_INVALID_VALUE);
+	OK(cu.MemUnmap(base, size));
+	OK(cu.MemAddressFree(base, size));
+	verify_chunks(chunks);
+}
+
+/* Follows a table of @count buffers, and gives the result of the wait. The sum must be right. */
+static CUresult chase(const CUdeviceptr *buffers, size_t count)
+{
+	CUdeviceptr table = allocate(sizeof(chunks));
+	uint64_t *sum = pinned_words(1), expected = 0;
+	CUresult result;
+	CUevent done;
+
+	OK(cu.EventCreate(&done, CU_EVENT_DISABLE_TIMING));
+	OK(cu.MemcpyHtoD(table, buffers, count * sizeof(*buffers)));
+	LAUNCH(NULL, "chase", table, count, WORDS(CHUNK), (uintptr_t)sum);
+	result = cu.EventRecord(done, NULL) ?: cu.EventSynchronize(done);
+	for (size_t i = 0; i < count; i++)
+		expected += sum_of(buffers[i], CHUNK, 0);
+	CHECK(result || *sum == expected);
+	return result;
+}
+
+static void stray(void)
+{
+	fill_device(chunks);
+	CHECK(chase(chunks, chunk_count) == CUDA_ERROR_ILLEGAL_ADDRESS);
+	CHECK(cu.CtxSynchronize() == CUDA_ERROR_ILLEGAL_ADDRESS);
+	CHECK(cu.MemsetD8(chunks[0], 0, CHUNK) == CUDA_ERROR_ILLEGAL_ADDRESS);
+}
+
+/* Once everything fits again, launches cost nothing, and tables work. */
+static void shrink(void)
+{
+	size_t kept = device_bytes / 2 / CHUNK;
+
+	fill_device(chunks);
+	for (size_t i = 0; i < kept; i++)
+		verify(chunks[i], CHUNK, 0);
+	for (size_t i = kept; i < chunk_count; i++)
+		OK(cu.MemFree(chunks[i]));
+	sim->reset();
+	for (size_t i = 0; i < kept; i++)
+		verify(chunks[i], CHUNK, 0);
+	CHECK(sim->calls("cuEventRecord") == 0);
+	OK(chase(chunks, kept));
+	for (size_t i = kept; i < chunk_count; i++)
+		chunks[i] = filled(allocate(CHUNK), CHUNK);
+	verify_chunks(chunks);
+}
+
+/* One allocation that is larger than the device and RAM together. */
+static void giant(void)
+{
+	size_t size = wanted_bytes(), half = size / 2, pitch = 64 * KIB;
+	CUDA_MEMCPY2D rows = { .WidthInBytes = 1000, .Height = size / pitch };
+	char *expected = malloc(size), *found = malloc(size);
+	CUdeviceptr address = allocate(size);
+
+	CHECK(expected && found);
+	for (size_t i = 0; i < WORDS(size); i++)
+		((uint64_t *)expected)[i] = address + i;
+	OK(cu.MemcpyHtoD(address, expected, size));
+	verify(address, MIB, 0);
+	OK(cu.MemsetD32Async(address + 4, 0x07070707, half / 4, NULL));
+	memset(expected + 4, 7, half);
+	OK(cu.MemcpyDtoDAsync(address + 101, address + half + 101, half - 101, NULL));
+	memcpy(expected + 101, expected + half + 101, half - 101);
+	rows.srcMemoryType = CU_MEMORYTYPE_HOST, rows.srcHost = expected + half,
+	rows.srcPitch = 1000;
+	rows.dstMemoryType = CU_MEMORYTYPE_DEVICE, rows.dstDevice = address, rows.dstPitch = pitch;
+	OK(cu.Memcpy2D(&rows));
+	memcpy(found, expected + half, rows.Height * 1000);
+	for (size_t row = 0; row < rows.Height; row++)
+		memcpy(expected + row * pitch, found + row * 1000, 1000);
+	CHECK(cu.MemsetD8(address + 8, 0, size) == CUDA_ERROR_INVALID_VALUE);
+	OK(cu.MemcpyDtoH(found, address, size));
+	CHECK(memcmp(expected, found, size) == 0);
+	free(expected);
+	free(found);
+}
+
+/* A kernel's one buffer is larger than the device. */
+static void wide(void)
+{
+	size_t size = device_bytes * 3 / 2;
+	CUdeviceptr buffer = filled(allocate(size), size);
+
+	fill_device(chunks);
+	LAUNCH(NULL, "add", buffer, WORDS(size), 5);
+	verify_chunks(chunks);
+	sim->reset();
+	verify(buffer, size, 5);
+	CHECK(books().kernel_read_host > 0 && books().kernel_read_device > 0);
+}
+
+static void *press(void *stream)
+{
+	OK(cu.CtxSetCurrent(context));
+	for (size_t i = 2; i < chunk_count; i++)
+		LAUNCH(stream, "add", chunks[i], WORDS(CHUNK), 0);
+	return NULL;
+}
+
+static CUgraphExec capture_end(CUstream stream)
+{
+	CUgraphExec executable;
+	CUgraph graph;
+
+	OK(cu.StreamEndCapture(stream, &graph));
+	OK(cu.GraphInstantiateWithFlags(&executable, graph, 0));
+	OK(cu.GraphDestroy(graph));
+	return executable;
+}
+
+/* Pages move during a capture, and between replays. */
+static void replay(void)
+{
+	CUstream stream = new_stream(), other = new_stream();
+	CUgraphExec small, large;
+	pthread_t thread;
+
+	fill_device(chunks);
+	OK(cu.StreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	OK(cu.MemsetD8Async(chunks[1], 0, CHUNK, stream));
+	LAUNCH(stream, "add", chunks[0], WORDS(CHUNK), 1);
+	sim->reset();
+	CHECK(!pthread_create(&thread, NULL, press, other) && !pthread_join(thread, NULL));
+	CHECK(books().copied_to_device > device_bytes);
+	OK(cu.MemcpyDtoDAsync(chunks[1], chunks[0], CHUNK, stream));
+	small = capture_end(stream);
+	OK(cu.CtxSynchronize());
+	verify(chunks[1], CHUNK, 0);
+	for (uint64_t round = 1; round <= 2; round++) {
+		press(stream);
+		OK(cu.GraphLaunch(small, stream));
+		press(stream);
+		OK(cu.StreamSynchronize(stream));
+		CHECK(word_at(chunks[1]) == chunks[0] + round);
+	}
+	OK(cu.StreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	for (size_t i = 2; i < chunk_count; i++)
+		LAUNCH(stream, "add", chunks[i], WORDS(CHUNK), 3);
+	large = capture_end(stream);
+	if (getenv("CLIENT_TOO_LARGE"))
+		CHECK(cu.GraphLaunch(large, stream) == CUDA_ERROR_OUT_OF_MEMORY);
+	else
+		OK(cu.GraphLaunch(large, stream));
+	OK(cu.StreamSynchronize(stream));
+	for (size_t i = 2; i < chunk_count; i++)
+		verify(chunks[i], CHUNK, getenv("CLIENT_TOO_LARGE") ? 0 : 3);
+}
+
+/* The first overflow comes while there can be no quiet point. */
+static void overflow_in_capture(void)
+{
+	CUstream stream = new_stream();
+
+	OK(cu.StreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+	fill_device(chunks);
+	LAUNCH(stream, "add", chunks[chunk_count - 1], WORDS(CHUNK), 0);
+	OK(cu.GraphLaunch(capture_end(stream), stream));
+	OK(cu.StreamSynchronize(stream));
+	sim->reset();
+	verify_chunks(chunks);
+	CHECK(books().kernel_read_host == 0);
+}
+
+/* Pages move around a kernel that waits for a later launch. */
+static void spinning(void)
+{
+	CUdeviceptr flag = allocate(8);
+
+	fill_device(chunks);
+	OK(cu.MemsetD8(flag, 0, 8));
+	LAUNCH(new_stream(), "spin", flag);
+	verify_chunks(chunks);
+	verify_chunks(chunks);
+	LAUNCH(NULL, "raise", flag);
+	OK(cu.CtxSynchronize());
+}
+
+/* Whatever is allocated can be used, whatever its size. */
+static void brim(void)
+{
+	static const size_t sizes[] = { TENSOR, MIB + 4096, 600 * KIB };
+	size_t count = 0, bytes = 0;
+	CUdeviceptr address;
+	CUresult result;
+
+	CHECK(cu.MemAlloc(&address, SIZE_MAX) == CUDA_ERROR_OUT_OF_MEMORY);
+	while (!(result = cu.MemAlloc(&address, sizes[count % 3]))) {
+		CHECK(count < MOST_TENSORS);
+		bytes += sizes[count % 3];
+		tensors[count++] = address;
+	}
+	CHECK(result == CUDA_ERROR_OUT_OF_MEMORY && bytes >= wanted_bytes());
+	for (size_t i = 0; i < count; i++)
+		filled(tensors[i], sizes[i % 3]);
+	OK(cu.MemFree(tensors[0]));
+	OK(cu.MemFreeAsync(tensors[3], NULL));
+	tensors[0] = filled(allocate(TENSOR), TENSOR);
+	tensors[3] = filled(allocate(TENSOR), TENSOR);
+	for (size_t i = 0; i < count; i++)
+		verify(tensors[i], sizes[i % 3], 0);
+}
+
+/* The driver knows nothing of an address whose page is away. */
+static void queries(void)
+{
+	fill_device(chunks);
+	for (size_t i = 0; i < chunk_count; i++) {
+		unsigned int managed = 1;
+
+		OK(cu.PointerGetAttribute(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, chunks[i]));
+		CHECK(!managed);
+	}
+}
+
+static void sleeper(void)
+{
+	fill_device(chunks);
+	for (int round = 0; round < 2; round++) {
+		for (int tries = 0; books().device_bytes; tries++)
+			CHECK(tries < 3000 && usleep(10000) == 0);
+		verify_chunks(chunks);
+	}
+}
+
+const struct scene named_scenes[] = {
+	{ "outgrow", outgrow },
+	{ "decode", decode },
+	{ "decode-one-block", decode_one_block },
+	{ "decode-cached", decode_cached },
+	{ "decode-segment", decode_segment },
+	{ "reused-segment", reused_segment },
+	{ "stray", stray },
+	{ "shrink", shrink },
+	{ "giant", giant },
+	{ "wide", wide },
+	{ "replay", replay },
+	{ "overflow-in-capture", overflow_in_capture },
+	{ "spinning", spinning },
+	{ "brim", brim },
+	{ "queries", queries },
+	{ "sleeper", sleeper },
+	{ 0 },
+};

@@ -1,0 +1,80 @@
+#!/bin/bash
+# SPDX-License-Identifier: MIT
+# Programs that know nothing of vmem, under --access named.
+. tests/preload/lib.sh
+export VMEM_ACCESS=named VMEM_DISK_LIMIT=0
+
+# tight SCENE [FLAG...]: with 16 MiB each of device and RAM, and the disk for the rest.
+tight() {
+	VMEM_SIM_MEMORY=24M play "$1" --device-limit 16M --host-limit 16M --disk-limit 256M \
+		--stats "$scratch/stats" "${@:2}"
+}
+
+stats_hold() {
+	expect 0 cat "$scratch/stats"
+	holds "$@"
+}
+
+test_four_times_device_and_ram() {
+	CLIENT_MIB=128 tight outgrow
+	says err "to the disk" "raise --host-limit"
+	stats_hold '.peak_bytes.disk >= 96 * 1048576' '.moved_bytes.from_disk > 0' \
+		'.peak_bytes.device <= 16777216' '.peak_bytes.host <= 16777216'
+}
+
+test_any_mode_points_here() {
+	CLIENT_MIB=128 exits=42 tight outgrow --access any
+	says err "try --access named"
+}
+
+test_stray_access_faults_and_names_the_remedy() {
+	play stray
+	[ "$(grep -c -e "--access any" "$scratch/err")" = 1 ] || fail "not one line of advice"
+}
+
+test_nothing_is_leased_while_all_fits() {
+	play fits
+	is_silent err
+	play shrink
+}
+
+test_transfers_larger_than_device_and_ram() { CLIENT_MIB=48 tight giant --validate; }
+test_launch_larger_than_the_device() { play wide; }
+test_capture_and_replay() { play replay; }
+test_first_overflow_during_a_capture() { play overflow-in-capture; }
+test_tensor_runs_on_over_reused_mappings() { play reused-segment --host-limit 160M; }
+test_eight_threads() { route=per-thread play threads; }
+test_two_gpus_with_peer_access() { VMEM_SIM_DEVICES=2 play peers; }
+test_shared_memory_stays_put() { play exported; }
+test_the_driver_is_given_room() { play room; }
+test_bad_calls_get_the_drivers_answer() { play misuse; }
+test_reset_ends_allocations_and_keeps_handles() { play reset; }
+test_every_pair_of_allocate_and_free() { play pairs; }
+
+test_attributes_hide_the_tier() {
+	play attributes
+	play queries
+}
+
+test_program_that_creates_its_context() {
+	CLIENT_CREATES=1 play threads
+	play created
+}
+
+test_graph_larger_than_device_and_ram_is_an_ordinary_error() {
+	CLIENT_TOO_LARGE=1 tight replay
+	says err "one launch or graph names more" --host-limit
+}
+
+test_full_tiers_fail_the_allocation_and_nothing_later() {
+	CLIENT_MIB=48 tight brim --disk-limit 32M --validate
+	says err "out of memory" --disk-limit
+}
+
+test_idle_process_gives_its_gpu_back() { tight sleeper --idle-suspend 0.1; }
+
+[ -z "${SANITIZE:-}" ] || : "${ONLY_TESTS:=test_stray_access_faults_and_names_the_remedy
+	test_capture_and_replay test_program_that_creates_its_context test_shared_memory_stays_put
+	test_every_pair_of_allocate_and_free test_nothing_is_leased_while_all_fits}"
+
+run_tests
