@@ -9,7 +9,9 @@
 #include "base/size.h"
 #include "base/util.h"
 
+#ifndef LINE_BYTES_MAX
 #define LINE_BYTES_MAX (4 * MIB)
+#endif
 #define TEXT_BYTES_MAX (2 * LINE_BYTES_MAX) /* UTF-8 is at most half again as long as UTF-16 */
 #define ESCAPED_MAX 80
 #define UTF8_BOM "\xef\xbb\xbf"

@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: MIT
+# make fuzz: builds each tests/fuzz/fuzz_NAME.c with libFuzzer, and runs it. See docs/stress.md.
+
+FUZZ := $(BUILD)/fuzz
+FUZZ_CC ?= clang
+FUZZ_SECONDS ?= 3
+FUZZERS ?= $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
+FUZZ_FLAGS := -O1 -g -pthread -fsanitize=address,undefined -fno-sanitize-recover=all
+
+# Only the code under test is compiled again. The rest comes from the ordinary build.
+fuzzed = $(patsubst %,$(FUZZ)/obj/%.o,$(wildcard $(1)))
+
+$(FUZZ)/values: $(call fuzzed,lib/base/size.c lib/base/settings.c)
+$(FUZZ)/flags: $(call fuzzed,tools/cli/flags.c lib/base/size.c lib/base/settings.c lib/tier/limits.c)
+$(FUZZ)/tune: $(call fuzzed,lib/base/size.c)
+$(FUZZ)/requests: $(call fuzzed,$(addprefix tools/replay/,trace.c csv.c jsonl.c lines.c))
+$(FUZZ)/launches: $(call fuzzed,tools/bench/launches.c tools/bench/launches_read.c tools/replay/lines.c)
+$(FUZZ)/arguments: $(call fuzzed,$(addprefix lib/preload/,scan.c names.c books.c))
+$(FUZZ)/cgroups: $(call fuzzed,lib/tier/limits_ram.c)
+$(FUZZ)/cgroups: private WRAP = -Wl,--wrap=fopen
+$(FUZZ)/sysfs: $(call fuzzed,tools/top/sysfs.c)
+$(FUZZ)/sysfs: private WRAP = -Wl,--wrap=open
+
+# A sanitizer takes milliseconds over buffers of the real size.
+$(call fuzzed,tools/replay/lines.c): private EXTRA = -DLINE_BYTES_MAX=32768
+
+$(FUZZ)/obj/%.c.o: %.c
+	@mkdir -p $(@D)
+	$(FUZZ_CC) -std=gnu11 $(INCLUDES) $(CPPFLAGS) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -MMD -MP \
+		$(EXTRA) -c $< -o $@
+
+$(FUZZ)/shim.a: $(PRELOAD_OBJECTS)
+	@mkdir -p $(@D)
+	rm -f $@
+	$(AR) rcs $@ $^
+
+$(FUZZ)/%: $(FUZZ)/obj/tests/fuzz/fuzz_%.c.o $(call fuzzed,tests/fuzz/fuzz.c) $(TOOL_PARTS) \
+		$(FUZZ)/shim.a $(INTERNAL)
+	$(FUZZ_CC) $(FUZZ_FLAGS) -fsanitize=fuzzer $(LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) $(WRAP) \
+		$(TOOL_LIBS) -o $@
+
+.PHONY: fuzz
+fuzz:
+	@FUZZ_CC='$(FUZZ_CC)' $(INSTALL_NEEDED) build fuzz
+	@$(MAKE) $(QUIETLY) --keep-going --output-sync=target $(FUZZERS:%=fuzz-%)
+
+fuzz-%: $(FUZZ)/% $(LIBSIM)
+	@tests/fuzz/run.sh $< $(FUZZ_SECONDS)
+
+-include $(shell find $(FUZZ)/obj -name '*.d' 2>/dev/null)

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: MIT
+/* Launch traces: every range that one names lies in memory that it allocated. */
+#include "bench/launches.h"
+#include "fuzz/fuzz.h"
+
+static bool is_allocated(const struct launches *trace, struct range range)
+{
+	for (size_t i = 0; i < trace->extents.count; i++)
+		if (trace->extents.at[i].start <= range.start &&
+		    range.end <= trace->extents.at[i].end)
+			return true;
+	return false;
+}
+
+static void check_trace(const struct launches *trace)
+{
+	size_t taken = 0;
+
+	CHECK(trace->live_bytes <= trace->peak_bytes && trace->peak_bytes <= trace->space);
+	CHECK(trace->space <= LAUNCHES_SPACE);
+	for (const struct event *event = trace->events; event < trace->events + trace->count;
+	     event++) {
+		CHECK(event->first == taken && event->microseconds >= 0 &&
+		      event->microseconds <= 1e12);
+		taken += event->count;
+	}
+	CHECK(taken && taken == trace->ranges.count);
+	for (size_t i = 0; i < taken; i++)
+		CHECK(trace->ranges.at[i].start < trace->ranges.at[i].end &&
+		      is_allocated(trace, trace->ranges.at[i]));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	const char *path = path_of(data, size);
+	struct launches trace = { 0 };
+	int err = launches_read(&trace, path);
+
+	if (err) {
+		CHECK(err == -EINVAL || err == -E2BIG);
+		CHECK(is_printable(vm_error_text()) && strstr(vm_error_text(), path));
+	} else {
+		check_trace(&trace);
+		if (launches_steps(&trace) == 1)
+			CHECK(!launches_extend(&trace, 3) && launches_steps(&trace) == 3);
+	}
+	launches_destroy(&trace);
+	return 0;
+}

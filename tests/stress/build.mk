@@ -1,0 +1,58 @@
+# SPDX-License-Identifier: MIT
+# The sweeps, the soak and the measure of scale: see docs/stress.md.
+
+STRESS := $(BUILD)/tests/stress
+INJECTOR := $(call objects,tests/stress/inject*.c)
+TRIAL := $(call objects,tests/stress/trial.c)
+STRESS_PROGRAMS := $(addprefix $(STRESS)/,inject.so sweep soak tenant engine load)
+
+# Its malloc() runs before a sanitizer is ready.
+$(INJECTOR): private EXTRA = -fno-sanitize=all -fno-builtin -fno-lto
+
+# libnuma's constructor cannot do without memory. As a dependency it runs before any fault.
+$(STRESS)/inject.so: $(INJECTOR)
+	@mkdir -p $(@D)
+	$(CC) -shared -pthread $^ -Wl,--no-as-needed -lnuma -ldl -o $@
+
+$(STRESS)/sweep: $(call objects,tests/stress/sweep.c) $(TRIAL)
+$(STRESS)/soak: $(call objects,tests/stress/soak.c) $(TRIAL) $(INTERNAL)
+$(STRESS)/engine: $(call objects,tests/stress/engine.c) $(TEST_SUPPORT) $(INTERNAL)
+$(addprefix $(STRESS)/,sweep soak engine):
+	@mkdir -p $(@D)
+	$(CC) $(LINK) $^ -Wl,--as-needed $(TEST_LIBS) -o $@
+
+$(STRESS)/tenant: $(call objects,tests/stress/tenant.c) $(LIBSIM)
+$(STRESS)/load: $(call objects,tests/stress/load.c) $(LIBVMEM) $(LIBSIM)
+$(addprefix $(STRESS)/,tenant load):
+	@mkdir -p $(@D)
+	$(CC) $(LINK) -Wl,-rpath,'$$ORIGIN/../../lib:$$ORIGIN/../../lib/vmem/sim' $^ -ldl -o $@
+
+.PHONY: stress soak scale stress-programs
+
+SWEEPS ?= replay replay-threads shim-any
+EVERY ?= 1
+SOAK_SECONDS ?= 1200
+RUN_STRESS = BUILD='$(BUILD)' $(if $(SANITIZE),setarch -R)
+
+stress-programs: all $(STRESS_PROGRAMS)
+test-programs: $(if $(SANITIZE)$(TESTS),,stress-programs)
+
+stress:
+	@$(INSTALL_NEEDED) build test
+	@$(MAKE) $(QUIETLY) stress-programs
+	@$(MAKE) $(QUIETLY) --keep-going --output-sync=target $(SWEEPS:%=sweep-%)
+
+# A fault that lasts differs little from one use to the next, so fewer are taken.
+sweep-%:
+	@$(RUN_STRESS) tests/stress/sweeps.sh $* -k $(EVERY)
+	@$(RUN_STRESS) tests/stress/sweeps.sh $* -k $$((3 * $(EVERY))) -l
+
+soak:
+	@$(INSTALL_NEEDED) build test
+	@$(MAKE) $(QUIETLY) stress-programs
+	@$(RUN_STRESS) $(STRESS)/soak $(SOAK_SECONDS) $(SEED)
+
+scale:
+	@$(INSTALL_NEEDED) build test python
+	@$(MAKE) $(QUIETLY) stress-programs
+	@$(RUN_STRESS) python3 tests/stress/scale.py $(LOADS)

@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: MIT */
+/* What the injector's stand-ins for libc and liburing ask of its books. */
+#ifndef TESTS_STRESS_INJECT_H
+#define TESTS_STRESS_INJECT_H
+
+#include "stress/plan.h"
+
+/* NULL for a call that is left alone: the loader's, the simulator's, or one outside a trial. */
+struct site *inject_site(enum fault_kind kind, const char *call, const void *caller);
+
+/* Counts a use of @site, which may be null. True if it is to fail. */
+bool inject_fails(struct site *site);
+
+/* True, and counted as a fault, while the trial has the disk full. */
+bool inject_disk_full(void);
+
+/* @thing is an address or a thread. Either ignores what it does not know. */
+void inject_hold(struct site *site, uintptr_t thing);
+struct site *inject_drop(uintptr_t thing);
+
+#endif
