@@ -40,7 +40,7 @@ bool vm_may_spill(const struct vmem *vm)
 /* A step that frees one disk slot or more, at no cost but a later write. */
 static int drop_disk_double(struct vmem *vm)
 {
-	if (vm_list_empty(&vm->disk_doubles))
+	if (vm_list_empty(&vm->disk_doubles) || vm_disk_worn(vm))
 		return VM_FULL;
 	vm_page_drop_slots(vm, container_of(vm->disk_doubles.prev, struct vm_page, as_disk_double));
 	return VM_MOVED;
@@ -95,6 +95,9 @@ static int evict_to_disk(struct vmem *vm, uint64_t size, enum vm_urgency urgency
 		if (leaving >= size && !page->slots && !page->transfer)
 			break;
 		step = push_out(vm, page);
+		/* A later victim may be clean. */
+		if (step == VM_FULL && vm_disk_worn(vm))
+			continue;
 		if (step == VM_FULL)
 			break;
 		if (step != VM_WAIT)

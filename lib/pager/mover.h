@@ -191,6 +191,9 @@ int vm_ground(struct vmem *vm, struct vm_page *page, bool zero);
 
 /* transfer.c */
 
+/* Whether the daily limit would refuse a write now, however many slots were freed. */
+bool vm_disk_worn(const struct vmem *vm);
+
 /* Steps that do not drop the lock. The read owns @host from then on, even if it fails. */
 int vm_transfer_write(struct vmem *vm, struct vm_page *page);
 int vm_transfer_read(struct vmem *vm, struct vm_page *page, struct vm_frame *host);

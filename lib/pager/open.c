@@ -153,9 +153,7 @@ static int start(struct vmem *vm, const struct vmem_config *config)
 	plan(vm);
 	vm_source_open_host(&vm->host.source, &vm->gpu, limits->host);
 	if (limits->disk) {
-		struct vm_spill_config spill = { .dir = limits->spill_dir,
-						 .limit = limits->disk,
-						 .engine = limits->engine };
+		struct vm_spill_config spill = vm_limits_spill(limits);
 
 		err = vm_spill_open(&spill, &vm->disk.spill);
 	}

@@ -78,6 +78,7 @@ struct vm_disk {
 	uint64_t used;
 	uint64_t peak;
 	struct vm_shortage shortage;
+	bool reads_short;      /* the shortage has refused a write that was for a read, too */
 	struct vm_list queued; /* transfers whose host frame the GPU has not finished with */
 	struct vm_list running;
 };

@@ -15,6 +15,8 @@ static int seat(struct vmem *vm, struct vm_mapping *mapping)
 		vm->standing.may_spill = to_device && page->content != VM_VALID;
 	if (!to_device)
 		return vm_ground(vm, page, false);
+	/* Once it has been read from the disk it must go on, or it would push the next one out. */
+	page->resumes = true;
 	step = vm_load_frame(vm, mapping, VM_DEMANDED, page->written);
 	return step == VM_DONE ? vm_open_to_writes(vm, page) : step;
 }

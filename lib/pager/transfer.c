@@ -15,6 +15,7 @@ struct vm_transfer {
 	uint32_t length; /* of the bytes that move */
 	uint32_t unfinished;
 	bool write;
+	bool for_read;
 	bool submitted;
 	struct vm_timespan span;
 	struct vm_error failure;
@@ -24,10 +25,29 @@ struct vm_transfer {
 	} parts[];
 };
 
+/* Whether room is being made for bytes that a lease wants back. */
+static bool serving_a_read(const struct vmem *vm)
+{
+	const struct vm_page *page = vm->mover.serving;
+
+	return page && page->pins && vm_page_evicted(page);
+}
+
+bool vm_disk_worn(const struct vmem *vm)
+{
+	return vm->disk.shortage.error.code && vm_spill_worn(vm->disk.spill) &&
+	       (vm->disk.reads_short || !serving_a_read(vm));
+}
+
 static uint64_t disk_room(const struct vmem *vm)
 {
 	const struct vm_disk *disk = &vm->disk;
-	uint64_t limit = disk->shortage.error.code ? disk->shortage.ceiling : disk->limit;
+	uint64_t limit = disk->limit;
+
+	if (vm_disk_worn(vm))
+		return 0;
+	if (disk->shortage.error.code && !vm_spill_worn(disk->spill))
+		limit = disk->shortage.ceiling;
 
 	return limit - vm_min(limit, disk->used);
 }
@@ -65,6 +85,7 @@ static void note_shortage(struct vmem *vm, const struct vm_transfer *transfer)
 {
 	struct vm_shortage *shortage = &vm->disk.shortage;
 
+	vm->disk.reads_short = transfer->for_read || (shortage->error.code && vm->disk.reads_short);
 	shortage->ceiling = shortage->error.code ?
 				    shortage->ceiling - vm_min(shortage->ceiling, transfer->size) :
 				    vm->disk.used;
@@ -145,6 +166,7 @@ static void submit_when_idle(struct vmem *vm, struct vm_transfer *transfer)
 		part->request.buffer = (void *)(frame->memory.address + i * VM_SLOT_SIZE);
 		part->request.length = vm_min(transfer->length - i * VM_SLOT_SIZE, VM_SLOT_SIZE);
 		part->request.write = transfer->write;
+		part->request.for_read = transfer->for_read;
 		part->request.done = part_done;
 		vm_spill_submit(vm->disk.spill, &part->request);
 	}
@@ -172,6 +194,7 @@ static int start(struct vmem *vm, struct vm_page *page, struct vm_frame *frame,
 	transfer->size = size;
 	transfer->length = page->coded_bytes ? vm_round_up(page->coded_bytes, VM_BLOCK_SIZE) : size;
 	transfer->write = frame == page->host;
+	transfer->for_read = serving_a_read(vm);
 	vm_list_push_back(&vm->disk.queued, &transfer->link);
 	page->transfer = transfer;
 	vm_page_settle(vm, page);

@@ -38,7 +38,7 @@ struct vmem_config {
 	uint64_t device_limit; /* bytes, as are the next two */
 	uint64_t host_limit;
 	uint64_t disk_limit;
-	const char *spill_dir;
+	const char *spill_dir; /* or several, between colons */
 };
 
 enum vmem_reserve_flags {
@@ -109,7 +109,7 @@ struct vmem_spared_bytes {
 	uint64_t compressed; /* by compression, in both directions */
 };
 
-/* The strings live until vmem_close(). */
+/* The strings live until vmem_close(). Where spill directories differ in a mode, it is "mixed". */
 struct vmem_stats {
 	uint32_t size;
 	uint32_t reserved;
@@ -163,8 +163,9 @@ int vmem_unreserve(struct vmem *vm, void *addr);
  *
  * -E2BIG:   larger than the device limit, less what is kept.
  * -EDEADLK: fits only after a release by this thread, or by one that is waiting too.
- * -ENOSPC:  the tiers are full, or the disk is; -EDQUOT and -EFBIG likewise. A page that was
- *           never written counts against capacity_bytes for as long as it is leased or kept.
+ * -ENOSPC:  the tiers are full, or the disk is; -EFBIG likewise. A page that was never written
+ *           counts against capacity_bytes for as long as it is leased or kept.
+ * -EDQUOT:  a disk quota, or the daily write limit, has been reached.
  * -ENOMEM:  something else took the GPU memory or the RAM; a later call may work.
  * -EIO:     the disk returned wrong bytes, or the driver failed.
  * -EINVAL:  a bad span, or @stream is capturing: lease around each graph launch instead.
