@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: MIT
 # vmem top and vmem tune, on a made-up sysfs tree. tests/guest/test_tools.sh has the real one.
 . tests/cli/lib.sh
+. tests/cli/text.sh
 
 GPU='GPU-11111111-2222-3333-4444-555555555555'
 OTHER='GPU-99999999-2222-3333-4444-555555555555'
@@ -38,13 +39,14 @@ make_tree() {
 	sys=$(mktemp -d "$scratch/sys.XXXXXX")
 	fill . version=1 {clients_per_user,{idle,timeout,turn,fault_timeout,fault_limit}_ms}=100 \
 		{ram_low,ram_high,ram_alarms,shrinker_calls}=0 {add,remove}_{pool,rule}=
+	mkdir "$sys/no-processes"
 	add_pool host $((16 * G))
 	add_pool $GPU $((80 * G))
 	add_client 2 200 device_used=$G
 	add_client 10 300 device_used=$((3 * G / 2)) name=trainer uid=54321 state=busy
 }
 
-top() { expect "${exits:-0}" "$VMEM" top --sysfs "$sys" "$@"; }
+top() { expect "${exits:-0}" "$VMEM" top --sysfs "$sys" --proc "$sys/no-processes" "$@"; }
 tune() { expect "${exits:-0}" "$VMEM" tune --sysfs "$sys" "$@"; }
 
 has() {
@@ -84,9 +86,22 @@ test_names_stay_text() {
 	add_rule host $'cgroup:\xff\e'
 	top
 	says out 'a"%s\x0a\x1b[2J\xff\xc2\x9b' 'cgroup:\xff\x1b'
-	! LC_ALL=C grep -q '[^ -~]' "$scratch/out" || fail "a byte that is not printable"
+	is_printable "$scratch/out"
 	top --json
 	holds '.clients[0].name == "a\"%s\\x0a\\x1b[2J\\xff\\xc2\\x9b"'
+}
+
+test_metrics_of_the_module() {
+	make_tree
+	add_rule host $'cgroup:"\xff'
+	fill clients/2 name='a"\x0a' host_maximum=$G
+	expect 0 "$VMEM" metrics --sysfs "$sys" --proc "$sys/no-processes"
+	is_prometheus_text "$scratch/out"
+	says out "vmem_module_loaded 1" "vmem_pool_capacity_bytes{pool=\"$GPU\"} $((80 * G))" \
+		'vmem_rule_used_bytes{pool="host",rule="cgroup:\"\\xff"} 0' \
+		'vmem_client_maximum_bytes{client="2",pid="200",uid="0",name="a\"\\x0a",pool=' \
+		"tier=\"host\"} $G" "tier=\"device\"} $((3 * G / 2))"
+	[ "$(grep -c '^vmem.*maximum' "$scratch/out")" = 1 ] || fail "a series for no limit"
 }
 
 test_what_vanishes_is_left_out_and_nonsense_is_named() {
@@ -104,7 +119,7 @@ test_what_vanishes_is_left_out_and_nonsense_is_named() {
 # on_terminal KEYS: runs a live top in a window of 6 lines by 30 columns.
 on_terminal() {
 	expect 0 env TERM=xterm timeout 120 script -qec \
-		"stty rows 6 cols 30; stty -g; $VMEM top --sysfs $sys; stty -g" /dev/null < <(
+		"stty rows 6 cols 30; stty -g; $VMEM top --sysfs $sys --proc $sys/no-processes; stty -g" /dev/null < <(
 			until grep -q 'More below' "$scratch/out"; do sleep 0.1; done
 			printf %s "$1"
 		)
@@ -124,10 +139,11 @@ test_live_view_fits_the_window_and_restores_the_terminal() {
 }
 
 test_no_module() {
-	sys=$scratch/none exits=1 top
-	says err "not loaded" modprobe
+	expect 0 "$VMEM" top --sysfs "$scratch/none" --proc "$scratch"
+	says out "No program"
+	! grep -q POOL "$scratch/out" || fail "a table of pools"
 	sys=$scratch/none exits=1 tune --pid 1 --suspend
-	says err "not loaded"
+	says err "not loaded" modprobe
 	expect 1 "$VMEM" bench module --module off
 	says err "needs the vmem kernel module"
 }

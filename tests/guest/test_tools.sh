@@ -63,8 +63,11 @@ test_two_unmodified_programs_share_a_pool_and_obey_root() {
 	expect 0 "$VMEM" top --json
 	holds '.clients | length == 2' ".pools[0].peak == 20 * $M" \
 		'.clients[1].name == "a\"\\x0a\\x1b[2J\\xff\\x5c"'
+	holds '[.programs[] | [.client, .pid, .name]] == [.clients[] | [.id, .pid, .name]]' \
+		'.programs | all(.stats.moved_bytes.to_host + .stalled_ns > 0)'
 	expect 0 "$VMEM" top
-	says out 'a"\x0a\x1b[2J\xff\x5c' "20 MiB"
+	says out 'a"\x0a\x1b[2J\xff\x5c' "20 MiB" STALL
+	[ "$(grep -c ' root ' "$scratch/out")" = 2 ] || fail "not one row for each program"
 
 	tune --pid "$(cat "${dirs[0]}/pid")" --suspend
 	eventually has "${dirs[0]}/device_used" 0

@@ -29,6 +29,7 @@ int run_main(int argc, char **argv);
 int replay_main(int argc, char **argv);
 int bench_main(int argc, char **argv);
 int top_main(int argc, char **argv);
+int metrics_main(int argc, char **argv);
 int tune_main(int argc, char **argv);
 
 /*

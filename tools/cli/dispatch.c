@@ -15,8 +15,9 @@ static const struct command {
 	{ "run", run_main, "run a CUDA program with more memory than its GPU has" },
 	{ "replay", replay_main, "decode a request trace over a paged KV cache" },
 	{ "bench", bench_main, "measure one part of vmem beside its baseline" },
-	{ "top", top_main, "show how programs share GPU memory and pinned RAM" },
-	{ "tune", tune_main, "set the limits by which they share it" },
+	{ "top", top_main, "show each program's memory, traffic and stalls" },
+	{ "metrics", metrics_main, "print the same for Prometheus" },
+	{ "tune", tune_main, "set the limits by which programs share memory" },
 };
 
 static bool nth_command(size_t index, struct member *member)

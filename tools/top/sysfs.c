@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "kmod/uapi/vmem.h"
 
 #define LONGEST_VALUE 4096
@@ -52,12 +53,9 @@ static const struct layout client = {
 
 json_t *printable(const char *bytes)
 {
-	char text[4 * LONGEST_VALUE + 1];
-	size_t length = 0;
+	char text[VM_ESCAPED_SIZE(LONGEST_VALUE)];
 
-	for (const unsigned char *c = (const void *)bytes; *c && length + 4 < sizeof(text); c++)
-		length += sprintf(text + length, *c >= ' ' && *c <= '~' ? "%c" : "\\x%02x", *c);
-	return json_stringn(text, length);
+	return json_stringn(text, vm_escape(text, sizeof(text), bytes, ""));
 }
 
 static bool join(char path[PATH_MAX], const char *dir, const char *name)

@@ -12,8 +12,9 @@ extern const char *sysfs_root;
 #define FLAG_SYSFS FLAG_TEXT("sysfs", &sysfs_root, "DIR", "where the module's files are")
 
 /*
- * The whole tree, with its files' names as keys: see docs/sharing.md. "max" and "default" are null.
- * Its strings are printable ASCII. A client, pool or rule that goes while it is read is left out.
+ * The whole tree, with its files' names as keys: see docs/observing.md. "max" and "default" are
+ * null. Its strings are printable ASCII. A client, pool or rule that goes while it is read is left
+ * out.
  */
 int sysfs_snapshot(json_t **snapshot);
 
@@ -30,6 +31,14 @@ json_t *printable(const char *bytes);
 static inline const char *text_at(const json_t *object, const char *key)
 {
 	return json_string_value(json_object_get(object, key));
+}
+
+/* The value at @key, or with @part the one at that key inside it. */
+static inline json_t *value_at(const json_t *object, const char *key, const char *part)
+{
+	json_t *value = json_object_get(object, key);
+
+	return part ? json_object_get(value, part) : value;
 }
 
 static inline json_int_t number_at(const json_t *object, const char *key)

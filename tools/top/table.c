@@ -1,27 +1,28 @@
 // SPDX-License-Identifier: MIT
-/* A snapshot of the module, as tables for people. */
+/* A reading, as tables for people. */
 #include "top/table.h"
 
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/size.h"
 #include "base/util.h"
-#include "top/sysfs.h"
+#include "top/reading.h"
 
-#define MOST_COLUMNS 16
+#define MOST_COLUMNS 24
 #define SHORT_POOL_NAME 12 /* "GPU-" and the UUID's first group */
 
 /* Those before NUMBER stand to the left. */
-enum style { TEXT, POOL, USER, NUMBER, SIZE };
+enum style { TEXT, POOL, USER, NUMBER, SIZE, SHARE };
 
 struct column {
 	const char *title; /* null ends a table */
 	const char *key;
 	enum style style;
-	bool optional; /* left out while every row has zero or null */
+	bool optional; /* left out while no row has anything to say */
 };
 
 /* clang-format off */
@@ -46,8 +47,8 @@ static const struct column rule_columns[] = {
 	{ 0 },
 };
 
-static const struct column client_columns[] = {
-	{ "ID", "id", NUMBER, false },
+static const struct column program_columns[] = {
+	{ "ID", "id", NUMBER, true },
 	{ "PID", "pid", NUMBER, false },
 	{ "USER", "uid", USER, false },
 	{ "POOL", "pool", POOL, false },
@@ -59,6 +60,12 @@ static const struct column client_columns[] = {
 	{ "RAM", "host_used", SIZE, false },
 	{ "RAM-MIN", "host_minimum", SIZE, true },
 	{ "RAM-MAX", "host_maximum", SIZE, true },
+	{ "DISK", "disk_used", SIZE, false },
+	{ "IN/s", "to_device", SIZE, false },
+	{ "OUT/s", "to_host", SIZE, false },
+	{ "READ/s", "from_disk", SIZE, true },
+	{ "WRITE/s", "to_disk", SIZE, true },
+	{ "STALL", "stall_share", SHARE, false },
 	{ "FAULTS", "faults", NUMBER, true },
 	{ "NAME", "name", TEXT, false },
 	{ 0 },
@@ -77,7 +84,7 @@ static json_t *cell_of(const json_t *row, const struct column *column)
 	json_t *value = json_object_get(row, column->key);
 	const struct passwd *user;
 
-	if (json_is_null(value))
+	if (!value || json_is_null(value))
 		return json_string("-");
 	if (column->style == TEXT)
 		return json_incref(value);
@@ -85,6 +92,8 @@ static json_t *cell_of(const json_t *row, const struct column *column)
 		return short_pool_name(json_string_value(value));
 	if (column->style == SIZE)
 		return json_string(VM_SIZE(json_integer_value(value)));
+	if (column->style == SHARE)
+		return json_sprintf("%.0f%%", 100 * json_real_value(value));
 	user = column->style == USER ? getpwuid(json_integer_value(value)) : NULL;
 	return user ? printable(user->pw_name) :
 		      json_sprintf("%" JSON_INTEGER_FORMAT, json_integer_value(value));
@@ -92,12 +101,14 @@ static json_t *cell_of(const json_t *row, const struct column *column)
 
 static bool is_shown(const json_t *rows, const struct column *column)
 {
-	bool limit = strstr(column->key, "maximum");
+	bool even_zero = strstr(column->key, "maximum") || strcmp(column->key, "id") == 0;
+	/* The disk's traffic comes in bursts, and its columns should not. */
+	const char *key = strstr(column->key, "_disk") ? "disk_used" : column->key;
 
 	for (size_t i = 0; i < json_array_size(rows); i++) {
-		const json_t *value = json_object_get(json_array_get(rows, i), column->key);
+		const json_t *value = json_object_get(json_array_get(rows, i), key);
 
-		if (limit ? !json_is_null(value) : json_integer_value(value) != 0)
+		if (even_zero ? json_is_integer(value) : json_integer_value(value) != 0)
 			return true;
 	}
 	return !column->optional;
@@ -167,47 +178,103 @@ static int print_rules(FILE *out, const json_t *pools)
 	return failed;
 }
 
+static int compare(const json_t *x, const json_t *y, const char *key)
+{
+	return (number_at(x, key) > number_at(y, key)) - (number_at(x, key) < number_at(y, key));
+}
+
 static int largest_first(const void *a, const void *b)
 {
 	const json_t *x = *(json_t *const *)a, *y = *(json_t *const *)b;
-	json_int_t order = number_at(y, "device_used") - number_at(x, "device_used");
 
-	if (!order)
-		order = number_at(x, "id") - number_at(y, "id");
-	return (order > 0) - (order < 0);
+	return compare(y, x, "device_used") ?: compare(x, y, "pid") ?: compare(x, y, "id");
 }
 
-static int print_clients(FILE *out, const json_t *clients)
+static int print_sorted(FILE *out, const json_t *unsorted)
 {
-	size_t count = json_array_size(clients);
-	json_t **sorted, *rows;
+	size_t count = json_array_size(unsorted);
+	json_t **sorted = calloc(count, sizeof(void *)), *rows;
 	int failed = 0;
 
-	if (!count)
-		return fputs("No program is using the module.\n", out) < 0;
-	sorted = calloc(count, sizeof(void *));
 	if (!sorted)
 		return -1;
 	for (size_t i = 0; i < count; i++)
-		sorted[i] = json_array_get(clients, i);
+		sorted[i] = json_array_get(unsorted, i);
 	qsort(sorted, count, sizeof(void *), largest_first);
 	rows = json_array();
 	for (size_t i = 0; i < count; i++)
 		failed |= json_array_append(rows, sorted[i]);
-	failed = failed || print_table(out, client_columns, rows);
+	failed = failed || print_table(out, program_columns, rows);
 	json_decref(rows);
 	free(sorted);
 	return failed;
 }
 
-int print_tables(FILE *out, const json_t *snapshot)
+/* With the keys of a client, where it has the same to say. */
+static json_t *row_of(json_t *program)
 {
-	const json_t *pools = json_object_get(snapshot, "pools");
-	int failed = print_table(out, pool_columns, pools);
+	json_t *used = value_at(program, "stats", "used_bytes");
+	json_t *row = json_pack("{sO sO* sO* sO*}", "pool", json_object_get(program, "uuid"),
+				"device_used", json_object_get(used, "device"), "host_used",
+				json_object_get(used, "host"), "disk_used",
+				json_object_get(used, "disk"));
 
-	fputc('\n', out);
-	if (failed || print_rules(out, pools) ||
-	    print_clients(out, json_object_get(snapshot, "clients")))
+	if (json_object_update(row, program) == 0 &&
+	    json_object_update(row, json_object_get(program, "bytes_per_second")) == 0)
+		return row;
+	json_decref(row);
+	return NULL;
+}
+
+/* Where both have a value the module's stands, since that is what its limits apply to. */
+static int merge_client(json_t *rows, json_t *client)
+{
+	json_t *row;
+	size_t i;
+
+	json_array_foreach(rows, i, row) {
+		if (!json_equal(json_object_get(row, "client"), json_object_get(client, "id")))
+			continue;
+		if (strcmp(text_at(row, "state"), "stopped") != 0)
+			return json_object_update(row, client);
+		return json_object_update(row, client) ||
+		       json_object_set_new(row, "state", json_string("stopped"));
+	}
+	return json_array_append(rows, client);
+}
+
+static int print_programs(FILE *out, const json_t *reading)
+{
+	json_t *rows = json_array(), *member;
+	int failed = 0;
+	size_t i;
+
+	json_array_foreach(json_object_get(reading, "programs"), i, member)
+		failed |= json_array_append_new(rows, row_of(member));
+	json_array_foreach(json_object_get(reading, "clients"), i, member)
+		failed |= merge_client(rows, member);
+	if (!failed && json_array_size(rows))
+		failed = print_sorted(out, rows);
+	else if (!failed)
+		fprintf(out, "No program%s is using vmem.\n",
+			reading_has_module(reading) || geteuid() == 0 ? "" : " of yours");
+	json_decref(rows);
+	return failed;
+}
+
+int print_tables(FILE *out, const json_t *reading)
+{
+	const json_t *pools = json_object_get(reading, "pools");
+	int failed = 0;
+
+	if (reading_has_module(reading)) {
+		failed = print_table(out, pool_columns, pools);
+		fputc('\n', out);
+	}
+	if (failed || print_rules(out, pools) || print_programs(out, reading))
 		return vm_fail(ENOMEM, "out of memory for the tables");
+	if (number_at(reading, "unreadable"))
+		fprintf(out, "Left out: %lld whose counters are damaged, or need a newer vmem.\n",
+			number_at(reading, "unreadable"));
 	return 0;
 }

@@ -11,7 +11,7 @@
 #include "base/settings.h"
 #include "base/util.h"
 #include "cli/command.h"
-#include "top/sysfs.h"
+#include "top/reading.h"
 #include "top/table.h"
 
 #define ENTER_SCREEN "\033[?1049h\033[?25l"
@@ -29,16 +29,19 @@ static const struct flag flags[] = {
 	FLAG_TEXT("interval", &interval, "SECONDS", "time between readings"),
 	FLAG_NUMBER("count", &count, 1, UINT32_MAX,
 		    "print this many readings (default: live on a terminal, else 1)"),
+	FLAG_PROC,
 	FLAG_SYSFS,
 	FLAG_END,
 };
 
 static const struct usage usage = {
 	.command = "top",
-	.about = "Shows the kernel module's pools, root's rules, and each program's share of GPU\n"
-		 "memory and pinned RAM. On a terminal it stays up to date until you press q.",
+	.about =
+		"Shows each program's GPU memory, RAM and disk, the traffic between them, and the\n"
+		"share of its time that it waits; with the kernel module, also the pools and\n"
+		"root's rules. On a terminal it stays up to date until you press q.",
 	.examples = "  vmem top\n"
-		    "  vmem top --json | jq '.clients[] | {pid, device_used}'\n"
+		    "  vmem top --json | jq '.programs[] | {pid, stall_share}'\n"
 		    "  vmem top --json --count 60 >minute.jsonl\n",
 	.flags = flags,
 	.without_settings = true,
@@ -75,22 +78,22 @@ static void draw(const char *text)
 
 static int redraw(void)
 {
-	json_t *snapshot;
+	json_t *reading;
 	char *text = NULL;
 	size_t size;
 	FILE *page;
-	int err = sysfs_snapshot(&snapshot);
+	int err = reading_take(&reading);
 
 	if (err)
 		return err;
 	page = open_memstream(&text, &size);
-	err = page ? print_tables(page, snapshot) : 0;
+	err = page ? print_tables(page, reading) : 0;
 	if (!page || fclose(page) != 0)
 		err = vm_fail(ENOMEM, "out of memory for the tables");
 	if (!err)
 		draw(text);
 	free(text);
-	json_decref(snapshot);
+	json_decref(reading);
 	return err;
 }
 
@@ -139,20 +142,20 @@ static int watch(const struct timespec *pause)
 /* With --count, JSON takes a line for each reading. */
 static int print_reading(bool json)
 {
-	json_t *snapshot;
-	int err = sysfs_snapshot(&snapshot);
+	json_t *reading;
+	int err = reading_take(&reading);
 
 	if (err)
 		return err;
 	if (!json) {
-		err = print_tables(stdout, snapshot);
+		err = print_tables(stdout, reading);
 	} else if (!count) {
-		err = command_print_json(json_incref(snapshot));
+		err = command_print_json(json_incref(reading));
 	} else {
-		json_dumpf(snapshot, stdout, JSON_COMPACT);
+		json_dumpf(reading, stdout, JSON_COMPACT);
 		putchar('\n');
 	}
-	json_decref(snapshot);
+	json_decref(reading);
 	return err;
 }
 

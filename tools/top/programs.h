@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: MIT */
+/* The pagers that are running, as their boards describe them. */
+#ifndef TOOLS_TOP_PROGRAMS_H
+#define TOOLS_TOP_PROGRAMS_H
+
+#include <jansson.h>
+
+#include "cli/flags.h"
+
+extern const char *proc_root;
+
+#define FLAG_PROC FLAG_TEXT("proc", &proc_root, "DIR", "where to look for programs")
+
+/*
+ * Sets "programs" and "unreadable" in @snapshot: see docs/observing.md. A board is any user's
+ * work, so what comes of it is only known keys, numbers that are not negative, and printable ASCII.
+ */
+int programs_read(json_t *snapshot);
+
+#endif
