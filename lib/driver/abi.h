@@ -32,6 +32,8 @@ typedef void (*CUhostFn)(void *data);
 	X(CUDA_ERROR_INVALID_IMAGE, 200)                  \
 	X(CUDA_ERROR_INVALID_CONTEXT, 201)                \
 	X(CUDA_ERROR_NO_BINARY_FOR_GPU, 209)              \
+	X(CUDA_ERROR_JIT_COMPILER_NOT_FOUND, 221)         \
+	X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)        \
 	X(CUDA_ERROR_INVALID_HANDLE, 400)                 \
 	X(CUDA_ERROR_ILLEGAL_STATE, 401)                  \
 	X(CUDA_ERROR_NOT_FOUND, 500)                      \

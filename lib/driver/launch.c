@@ -7,7 +7,9 @@
 
 static bool is_mismatch(CUresult result)
 {
-	return result == CUDA_ERROR_INVALID_IMAGE || result == CUDA_ERROR_NO_BINARY_FOR_GPU;
+	return result == CUDA_ERROR_INVALID_IMAGE || result == CUDA_ERROR_NO_BINARY_FOR_GPU ||
+	       result == CUDA_ERROR_JIT_COMPILER_NOT_FOUND ||
+	       result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
 }
 
 int vm_module_load(const struct vm_cuda *cu, const void *image, CUmodule *module)

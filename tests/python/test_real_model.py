@@ -2,8 +2,11 @@
 """A real model under limits that force reads from the disk, and the examples."""
 
 import contextlib
+import json
+import os
 import re
 import runpy
+import subprocess
 import sys
 from functools import partial
 from typing import Any
@@ -44,6 +47,16 @@ def test_it_generates_the_same_tokens(open_pager: Opener, folder: str) -> None:
     ours = model.generate(ids, past_key_values=cache, max_new_tokens=6, do_sample=False)
     assert ours.tolist() == expected.tolist()
     assert pager.stats().moved_bytes.from_disk > 6 * 128 * MIB
+
+
+def test_its_weights_compress(folder: str) -> None:
+    """The benchmark also checks that each page comes back bit for bit."""
+    command = [f"{os.environ.get('BUILD', 'build')}/bin/vmem", "bench", "codec", "--json"]
+    command += ["--rounds", "1", "--file", f"{folder}/model.safetensors"]
+    report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    shares = {row["name"]: row["value"] for row in report["rows"]}
+    assert 60 < shares["file: stored"] <= 76
+    assert 35 < shares["file, half zeros: stored"] <= 58
 
 
 def test_five_training_steps_give_the_same_losses(open_pager: Opener, folder: str) -> None:
