@@ -163,8 +163,8 @@ struct vm_outlook vm_history_outlook(const struct vm_history *history, size_t in
 {
 	uint64_t place = (logged(history, history->latest)->start + index) % VM_HISTORY_PAGES;
 
-	return (struct vm_outlook){ history->reuses[place], history->came_true,
-				    history->by_strands };
+	return (struct vm_outlook){ history->reuses[place], history->came_true, history->by_strands,
+				    history->haste };
 }
 
 bool vm_history_confident(const struct vm_history *history)

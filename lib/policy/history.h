@@ -27,7 +27,9 @@ struct vm_strand {
 	uint64_t latest;   /* its own lease; 0 if the strand is unused */
 	uint64_t match;    /* the logged lease that this one resembles */
 	uint64_t progress; /* as the history's, in the stream's own leases */
-	uint32_t pace;     /* the mean of all leases for each of its own */
+	uint32_t count;    /* of its leases */
+	uint32_t pace;     /* the recent mean of all leases for each of its own */
+	float long_pace;   /* the same over many cycles */
 	unsigned int confidence;
 };
 
@@ -41,6 +43,8 @@ struct vm_history {
 		uint64_t signature;
 		uint64_t contexts[VM_CONTEXT_KINDS]; /* hashes of the last 16 signatures */
 		uint32_t heir; /* leases until the next of its stream; 0 before that */
+		uint32_t
+			ordinal; /* its strand's count, times VM_STRANDS, plus the strand's index */
 	} log[VM_HISTORY_LEASES];
 	/* The place in `log` of each one's latest. */
 	uint16_t by_context[VM_CONTEXT_KINDS][VM_HISTORY_CONTEXTS];
@@ -60,6 +64,7 @@ struct vm_history {
 	uint64_t mingled_until;
 	uint32_t misses; /* the recent share of leases that `next` did not foresee */
 	uint32_t strand_misses;
+	float haste;     /* see struct vm_outlook */
 	bool by_strands; /* they predict, and `progress` counts leases */
 };
 
@@ -68,6 +73,8 @@ struct vm_outlook {
 	uint32_t reuse; /* in how many leases it should be used again; 0 if unknown */
 	bool foreseen;  /* this use was predicted */
 	bool fulfils;   /* it ends the page's prediction, whose `due` was only a bound */
+	/* How much faster than usual its stream has come round, by luck; 0 if unknown. */
+	float haste;
 };
 
 /* A reader's place among the predictions. All zeros is the start. */

@@ -11,10 +11,14 @@
 #define ONE_USE 16    /* in a count, so that halving keeps fractions */
 #define ERA_SWEEPS 32 /* times that all known bytes are leased before counts are halved */
 
+#define FAMILIAR (2 * ONE_USE)
+#define SURPRISE_ERAS 4 /* that pass at once when chance turns to other pages */
+
 #define BURST_SHARE 8     /* of the capacity: uses that are closer together are one burst */
 #define TURN_SHARE 64     /* of the capacity: unusual uses in a row that make a new phase */
 #define PAUSE_INTERVALS 3 /* a longer gap is a pause, not a new rhythm */
 #define IDLE_INTERVALS 4  /* after which a page is taken to be abandoned */
+#define DELAY_FADING 16   /* leases in which a delay is mostly forgotten */
 #define LATE_LEASES 8     /* likewise, past a foreseen use */
 
 /* Of the bytes that come back as foreseen, the share that prefetch may waste. */
@@ -242,7 +246,9 @@ static bool abandoned(const struct vm_level *level, const struct vm_entry *entry
 
 	if (level->pattern.kind == VM_SEQUENCE)
 		return entry->reuse &&
-		       level->leases - entry->lease > entry->reuse + entry->reuse / 4 + LATE_LEASES;
+		       level->leases - entry->lease >
+			       entry->reuse + entry->reuse / 4 + LATE_LEASES + level->delay;
+
 	return entry->interval &&
 	       age > IDLE_INTERVALS * vm_max(entry->interval, level->now.capacity);
 }
@@ -318,6 +324,12 @@ void vm_level_begin(struct vm_level *level, const struct vm_moment *now)
 	if (now->clock - level->era_start >
 	    ERA_SWEEPS * vm_max(level->known_bytes, now->capacity)) {
 		level->era++;
+
+		level->era_start = now->clock;
+	}
+	level->delay -= vm_div_up(level->delay, DELAY_FADING);
+	if (vm_pattern_surprised(&level->pattern)) {
+		level->era += SURPRISE_ERAS;
 		level->era_start = now->clock;
 	}
 	if (vm_pattern_judge(&level->pattern, now->clock, now->capacity))
@@ -379,15 +391,21 @@ static void note_gap(const struct vm_level *level, struct vm_entry *entry, uint6
 	entry->interval = vm_max(gap, entry->interval - vm_min(entry->interval, gap / 4));
 }
 
-static void note_use(struct vm_level *level, struct vm_entry *entry)
+static uint32_t uses_of(const struct vm_level *level, const struct vm_entry *entry)
 {
 	uint32_t eras = level->era - entry->era;
+
+	return eras < 32 ? entry->uses >> eras : 0;
+}
+
+static void note_use(struct vm_level *level, struct vm_entry *entry)
+{
 
 	if (!entry->last_use)
 		level->known_bytes += entry->size;
 	else if (!entry->paused)
 		note_gap(level, entry, age_of(level, entry));
-	entry->uses = vm_min((eras < 32 ? entry->uses >> eras : 0) + ONE_USE, INT32_MAX);
+	entry->uses = vm_min(uses_of(level, entry) + ONE_USE, INT32_MAX);
 	entry->era = level->era;
 	entry->lease = level->leases;
 	entry->last_use = level->now.clock;
@@ -476,6 +494,14 @@ static void earn_credit(struct vm_level *level, const struct vm_entry *entry)
 			entry->size / (level->pattern.erratic ? ERRATIC_WASTE_SHARE : WASTE_SHARE);
 }
 
+static void note_return(struct vm_level *level, const struct vm_entry *entry)
+{
+	uint64_t leases = level->leases - entry->lease;
+
+	if (entry->reuse && leases > entry->reuse)
+		level->delay = vm_max(level->delay, leases - entry->reuse);
+}
+
 bool vm_level_use_foreseen(struct vm_level *level, struct vm_entry *entry,
 			   struct vm_outlook outlook)
 {
@@ -488,11 +514,17 @@ bool vm_level_use_foreseen(struct vm_level *level, struct vm_entry *entry,
 		return vm_level_use(level, entry);
 	entry->paused = sweeping(level) && !entry->paused && entry->interval > burst &&
 			gap > PAUSE_INTERVALS * entry->interval;
+	if (level->leases - entry->lease > LATE_LEASES)
+		vm_pattern_use(&level->pattern, entry->size,
+			       (double)vm_min(uses_of(level, entry), FAMILIAR) / FAMILIAR);
 	if (!entry->last_use || entry->paused) {
 		note_unusual(level, entry->size);
 	} else if (gap > burst) {
 		note_usual(level);
-		vm_pattern_return(&level->pattern, entry->size, gap, outlook.foreseen);
+		note_return(level, entry);
+		vm_pattern_return(&level->pattern, entry->size,
+				  outlook.haste ? (uint64_t)(outlook.haste * (float)gap) : gap,
+				  outlook.foreseen);
 	} else if (entry->interval > burst) {
 		vm_pattern_burst(&level->pattern, entry->size, entry->evicted);
 	}

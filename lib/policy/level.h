@@ -82,7 +82,8 @@ struct vm_level {
 	struct vm_pattern pattern;
 	uint64_t usual_at;      /* when a page last came round in its usual time */
 	uint64_t unusual_bytes; /* of new pages and long unused ones, since */
-	int64_t credit;         /* bytes that prefetch may still waste */
+	uint64_t delay; /* leases by which pages have lately come back later than foreseen */
+	int64_t credit; /* bytes that prefetch may still waste */
 	uint64_t era_start;
 	uint32_t era;
 };

@@ -5,14 +5,19 @@
 /* Percentages. Between the two of a pair, a verdict stands. */
 #define ALIKE 80
 #define UNLIKE 70
+#define PLAINLY_ALIKE 90
 #define REPEATING 75
 #define ERRATIC 50
+#define SURPRISING 72 /* of the usual familiarity */
 
 #define NEAR_BINS 14       /* shorter gaps, under a tenth of a cycle, leave a sweep even */
 #define REFETCH_SHARE 50   /* of a window's bytes, which a sweep may lose within bursts */
 #define CRAMPED 3          /* two windows of three: one may be the ring's learning its size */
 #define EVIDENCE_SHARE 8   /* of the capacity: the least bytes for a verdict */
 #define EVIDENCE_LEASES 32 /* likewise */
+
+#define RECENT_LEASES 32
+#define USUAL_LEASES 128
 
 static int bin_of(uint64_t gap)
 {
@@ -40,6 +45,32 @@ void vm_pattern_burst(struct vm_pattern *pattern, uint32_t size, bool refetched)
 {
 	pattern->window.burst_bytes += size;
 	pattern->window.refetched_bytes += refetched ? size : 0;
+}
+
+void vm_pattern_use(struct vm_pattern *pattern, uint32_t size, double familiarity)
+{
+	pattern->taste.familiar_bytes += familiarity * size;
+	pattern->taste.bytes += size;
+}
+
+bool vm_pattern_surprised(struct vm_pattern *pattern)
+{
+	struct vm_taste *taste = &pattern->taste;
+
+	if (!taste->bytes)
+		return false;
+	taste->leases++;
+	taste->recent += (taste->familiar_bytes / (double)taste->bytes - taste->recent) /
+			 (double)vm_min(taste->leases, RECENT_LEASES);
+	taste->usual +=
+		(taste->recent - taste->usual) / (double)vm_min(taste->leases, USUAL_LEASES);
+	taste->familiar_bytes = 0;
+	taste->bytes = 0;
+	if (pattern->kind != VM_CHANCE || taste->leases < 2 * RECENT_LEASES ||
+	    100 * taste->recent >= SURPRISING * taste->usual)
+		return false;
+	*taste = (struct vm_taste){ 0 };
+	return true;
 }
 
 static bool falls_short(bool did, double part, double whole)
@@ -71,7 +102,11 @@ static void judge_gaps(struct vm_pattern *pattern)
 	}
 	for (int bin = cycle > NEAR_BINS ? cycle - NEAR_BINS : 0; bin < VM_GAP_BINS; bin++)
 		near += window->by_gap[bin];
-	pattern->aperiodic = falls_short(pattern->aperiodic, most, all);
+	/* Chance takes long to show its long gaps, so a program that has yet to repeat must show
+	 * none. */
+	pattern->aperiodic =
+		falls_short(pattern->aperiodic, most, all) ||
+		(pattern->erratic && !pattern->learning_until && 100 * most < PLAINLY_ALIKE * all);
 	pattern->uneven = falls_short(pattern->uneven,
 				      (double)(window->by_gap[cycle - 1] + window->by_gap[cycle]),
 				      (double)near);

@@ -42,6 +42,15 @@ struct vm_pattern {
 	} sample;
 	bool erratic;
 	uint64_t learning_until; /* a new sequence looks erratic until it has come round once */
+
+	/* How well the counts of uses foretell which pages are used. */
+	struct vm_taste {
+		double familiar_bytes; /* of the latest lease's */
+		uint64_t bytes;
+		double recent; /* means over leases */
+		double usual;
+		uint64_t leases;
+	} taste;
 };
 
 /* A page has come round after @gap, in a lease that the history had @foreseen or not. */
@@ -49,6 +58,13 @@ void vm_pattern_return(struct vm_pattern *pattern, uint32_t size, uint64_t gap, 
 
 /* A page that has long gaps too is used again at once. */
 void vm_pattern_burst(struct vm_pattern *pattern, uint32_t size, bool refetched);
+
+/* Any use outside a burst. @familiarity is from 0 for a new page to 1 for one that is used often.
+ */
+void vm_pattern_use(struct vm_pattern *pattern, uint32_t size, double familiarity);
+
+/* Once a lease. True if chance has turned to other pages, so that the counts mislead. */
+bool vm_pattern_surprised(struct vm_pattern *pattern);
 
 /* Comes before each lease's pages. True if the kind has changed. */
 bool vm_pattern_judge(struct vm_pattern *pattern, uint64_t clock, uint64_t capacity);

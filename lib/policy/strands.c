@@ -13,6 +13,7 @@
 
 #define ONE 1024 /* in a mean */
 #define MEAN_WEIGHT 32
+#define LONG_WEIGHT 4096
 #define BAD_GUIDE (ONE / 16) /* a share of leases not foreseen */
 
 static uint32_t blend(uint32_t mean, uint64_t sample)
@@ -101,6 +102,50 @@ static bool follow(struct vm_history *history, struct vm_strand *strand, uint64_
 	return false;
 }
 
+static void keep_pace(struct vm_history *history, struct vm_strand *strand, uint64_t gap)
+{
+	uint32_t weight = vm_min(++strand->count, LONG_WEIGHT);
+
+	history->log[history->latest % VM_HISTORY_LEASES].ordinal =
+		strand->count * VM_STRANDS + (strand - history->strands);
+	if (remembered(history, strand->latest))
+		strand->long_pace += ((float)gap - strand->long_pace) / (float)weight;
+	if (gap <= PATIENCE)
+		strand->pace = blend(strand->pace, gap);
+}
+
+/* How many leases usually pass between two of the strand's, luck aside; 0 if they are not its. */
+static float usual_leases(const struct vm_history *history, const struct vm_strand *strand,
+			  uint64_t from, uint64_t to)
+{
+	uint32_t own = logged(history, to)->ordinal - logged(history, from)->ordinal;
+	uint32_t leases = own / VM_STRANDS;
+
+	if (!remembered(history, from) || !remembered(history, to) || own % VM_STRANDS ||
+	    leases > to - from)
+		return 0;
+	return (float)leases * strand->long_pace;
+}
+
+/* As the streams will interleave anew, a page's next use is foreseen at its stream's usual pace. */
+static void foresee_reuses(struct vm_history *history, const struct vm_strand *strand)
+{
+	vm_log_inherit_reuses(history, strand->match);
+	for (uint64_t at = logged(history, history->latest)->start; at < history->key_count; at++) {
+		uint16_t *reuse = &history->reuses[at % VM_HISTORY_PAGES];
+		float usual = usual_leases(history, strand, strand->match, strand->match + *reuse);
+
+		if (usual >= 1)
+			*reuse = vm_min((uint64_t)usual, UINT16_MAX);
+	}
+}
+
+static float haste_of(const struct vm_history *history, const struct vm_strand *strand)
+{
+	return usual_leases(history, strand, history->oldest, history->latest) /
+	       (float)(history->latest - history->oldest);
+}
+
 static bool better_guide(const struct vm_history *history)
 {
 	if (history->by_strands)
@@ -120,8 +165,7 @@ bool vm_strands_follow(struct vm_history *history, bool *came_true)
 		history->mingled_until = history->latest + MINGLE_LEASES;
 	if (gap > PATIENCE)
 		leap(strand, strand->match);
-	else
-		strand->pace = blend(strand->pace, gap);
+	keep_pace(history, strand, gap);
 	if (history->latest < history->mingled_until) {
 		*came_true =
 			follow(history, strand, vm_log_swap_context(history, VM_OF_STREAM, before));
@@ -130,10 +174,11 @@ bool vm_strands_follow(struct vm_history *history, bool *came_true)
 		better = better_guide(history);
 	}
 	if (better && *came_true)
-		vm_log_inherit_reuses(history, strand->match);
+		foresee_reuses(history, strand);
 	for (int i = 0; i < VM_STRANDS && better && !history->by_strands; i++)
 		leap(&history->strands[i], history->strands[i].match);
 	strand->latest = history->latest;
+	history->haste = better ? haste_of(history, strand) : 0;
 	return better;
 }
 

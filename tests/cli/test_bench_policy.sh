@@ -11,8 +11,14 @@ limits=(90.909% 80% 66.667% 50%)
 near_optimum='.fetched_bytes | .optimum <= .vmem and .vmem <= 1.10 * .optimum_less_room'
 near_floor='.step_microseconds | .vmem <= 1.10 * .floor'
 
+# A replay has one thread, so ThreadSanitizer has nothing to find in a long one.
+long_replay() {
+	[ "${SANITIZE:-}" != thread ] || skip "It has one thread."
+}
+
 # recorded NAME CONDITION...
 recorded() {
+	long_replay
 	xz -dc "tests/traces/$1.trace.xz" >"$scratch/trace" || fail "cannot unpack $1"
 	for limit in "${limits[@]}"; do
 		expect 0 "${bench[@]}" --json --steps 40 --device-limit "$limit" "$scratch/trace"
@@ -21,14 +27,18 @@ recorded() {
 }
 
 generated() {
+	long_replay
 	for limit in "${limits[@]}"; do
 		expect 0 "${bench[@]}" --json --generate --device-limit "$limit" "$1"
 		holds '.steps == 40' "$near_optimum" "${@:2}"
 	done
 }
 
+# The floor grants room that takes the link longer than this trace computes, so a policy with no
+# prefetch can be within it. None hides the compute behind the copies.
 test_decode() {
-	recorded decode "$near_floor"
+	recorded decode "$near_floor" \
+		'.step_microseconds | .vmem_without_prefetch - .vmem >= 0.9 * .compute'
 }
 
 test_decode_of_a_loaded_model_needs_prefetch() {
@@ -52,11 +62,38 @@ test_steps_of_varying_length() {
 	generated varying "$near_floor"
 }
 
-test_streams_waste_little() {
-	generated streams '.wasted_bytes < .fetched_bytes.vmem / 25'
+test_streams_that_interleave_anew() {
+	generated streams "$near_floor" '.wasted_bytes < .fetched_bytes.vmem / 25' \
+		'.step_microseconds | .vmem < .vmem_without_prefetch'
+	generated trainers "$near_floor"
+}
+
+# With 4 streams, the gaps between a page's uses vary so much that they hide the sweep.
+test_other_shapes() {
+	bench+=(--shape 4)
+	generated streams "$near_floor"
+	generated drafts
+}
+
+test_changing_topics() {
+	long_replay
+	expect 0 "${bench[@]}" --json --generate --device-limit 25% topics
+	holds '.fetched_bytes | .vmem < 0.95 * .lfu'
+}
+
+# Decode over 48 pages. How far the mover has got when the last step ends is a matter of timing.
+test_the_pager_fetches_what_the_model_does() {
+	{
+		printf 'alloc %s 2097152\n' {0..47}
+		echo step
+		printf 'launch 0 10 %s+0\n' {0..47}
+	} >"$scratch/trace"
+	expect 0 "${bench[@]}" --json --pager --steps 16 --device-limit 75% "$scratch/trace"
+	holds '.steady_bytes | .vmem > 0 and (.pager / .vmem - 1 | fabs) <= 0.10'
 }
 
 test_skewed_routing() {
+	long_replay
 	for limit in 5% 25% 50%; do
 		expect 0 "${bench[@]}" --json --generate --device-limit $limit experts
 		holds '.fetched_bytes | .vmem < ([.lru, .lfu, .least_stale] | min)'
@@ -66,6 +103,7 @@ test_skewed_routing() {
 test_the_policy_ignores_step_markers() {
 	local marked
 
+	long_replay
 	xz -dc tests/traces/loaded.trace.xz >"$scratch/trace"
 	expect 0 "${bench[@]}" --json "$scratch/trace"
 	marked=$(jq -c .fetched_bytes "$scratch/out")
@@ -95,6 +133,8 @@ test_errors() {
 	says err "holds no page" "4 MiB"
 	expect 1 "${bench[@]}" --steps 2 "$scratch/trace"
 	says err "no step to repeat"
+	expect 1 "${bench[@]}" --pager --device-limit 4M "$scratch/trace"
+	says err "no steps to compare"
 	echo 'launch 0 5 7+0' >>"$scratch/trace"
 	expect 1 "${bench[@]}" "$scratch/trace"
 	says err "$scratch/trace:3: allocation 7"

@@ -290,6 +290,68 @@ static void a_reader_can_go_back_to_an_evicted_page(void **state)
 	assert_int_equal(key - 1, 40);
 }
 
+#define STREAMS 3
+#define STREAM_PAGES 500 /* in leases of 5 */
+
+/* One lease on a stream that is drawn at random; @next has the page at which each goes on. */
+static void lease_on_any_stream(size_t *next, uint64_t *seed)
+{
+	size_t stream = vm_random(seed) % STREAMS;
+
+	vm_history_on_stream(&model->history, 7 + stream);
+	lease(stream * STREAM_PAGES + next[stream], 5);
+	next[stream] = (next[stream] + 5) % STREAM_PAGES;
+}
+
+/* Reads 60 predictions, which must be each stream's next pages in order; the last one's due. */
+static uint64_t check_streams(const size_t *next, struct vm_forecast *forecast)
+{
+	size_t ahead[STREAMS] = { 0 };
+	uint64_t key;
+
+	for (int i = 0; i < 60; i++, forecast->position++) {
+		size_t stream;
+
+		assert_true(vm_history_predict(&model->history, forecast, &key));
+		stream = (key - 1) / STREAM_PAGES;
+		assert_int_equal((key - 1) % STREAM_PAGES,
+				 (next[stream] + ahead[stream]++) % STREAM_PAGES);
+		assert_true(forecast->due > model->history.progress);
+	}
+	return forecast->due;
+}
+
+static void streams_are_predicted_one_by_one(void **state)
+{
+	size_t next[STREAMS] = { 0 };
+	uint64_t seed = 5;
+
+	for (int i = 0; i < VM_HISTORY_LEASES + 1000; i++) {
+		struct vm_forecast forecast = { 0 };
+
+		lease_on_any_stream(next, &seed);
+		if (i < 600 || i % 97)
+			continue;
+		vm_history_rewind(&model->history, &forecast, check_streams(next, &forecast));
+		check_streams(next, &forecast);
+	}
+	assert_int_equal(model->level.pattern.kind, VM_SWEEP);
+	/* Once a stream is alone again, so is the one place in the log. */
+	sweep(2000, 100, 5, 60);
+	assert_false(model->history.by_strands);
+	assert_int_equal(next_prediction(), 2000);
+}
+
+static void streams_in_lockstep_keep_their_order(void **state)
+{
+	for (size_t i = 0; i < 1000; i++) {
+		vm_history_on_stream(&model->history, i % (VM_STRANDS + 2));
+		lease(i % 100 * 5, 5);
+		if (i > 300)
+			assert_int_equal(next_prediction(), (i + 1) % 100 * 5);
+	}
+}
+
 static size_t forward_and_back(size_t pages, int cycles)
 {
 	for (int cycle = 0; cycle < cycles; cycle++) {
@@ -310,6 +372,15 @@ static void forward_and_back_is_evicted_by_next_use(void **state)
 	assert_int_equal(vm_history_outlook(&model->history, 0).reuse, 2 * 119 + 1);
 	assert_in_range(sweep(0, 1500, 10, 8), 500, 500 + CAPACITY / 20);
 	assert_int_equal(model->level.pattern.kind, VM_SWEEP);
+}
+
+/* Every page is overdue then, and the longest overdue is the one needed next. */
+static void a_delay_does_not_flush_a_sequence(void **state)
+{
+	size_t usual = forward_and_back(1500, 5);
+
+	sweep(0, 10, 10, 200);
+	assert_in_range(forward_and_back(1500, 1), 0, usual + CAPACITY / 10);
 }
 
 static void a_new_phase_is_fetched_only_once(void **state)
@@ -499,6 +570,9 @@ int main(void)
 		DEVICE_TEST(a_new_phase_takes_over),
 		DEVICE_TEST(frequent_pages_stay_where_there_is_no_cycle),
 		DEVICE_TEST(forward_and_back_is_evicted_by_next_use),
+		DEVICE_TEST(a_delay_does_not_flush_a_sequence),
+		DEVICE_TEST(streams_are_predicted_one_by_one),
+		DEVICE_TEST(streams_in_lockstep_keep_their_order),
 		DEVICE_TEST(a_new_phase_is_fetched_only_once),
 		DEVICE_TEST(a_scan_beside_a_cycle_leaves_it_alone),
 		DEVICE_TEST(chance_forgets_pages_that_are_no_longer_used),

@@ -89,7 +89,7 @@ void bench_note(struct bench_run *run, const char *format, ...)
 	append(run, "notes", bench_text(text));
 }
 
-static int measure_on_gpu(const struct bench *bench, struct bench_run *run)
+int bench_on_gpu(struct bench_run *run, int (*work)(struct bench_run *run))
 {
 	char name[128];
 	int err = vm_gpu_open(0, &run->gpu);
@@ -108,7 +108,7 @@ static int measure_on_gpu(const struct bench *bench, struct bench_run *run)
 		bench_note(run, SIMULATED_TIMINGS);
 	else
 		bench_note(run, "Measured on %s.", name);
-	err = bench->measure(run);
+	err = work(run);
 	vm_gpu_leave(&run->gpu);
 close:
 	vm_gpu_close(&run->gpu);
@@ -139,7 +139,7 @@ json_t *bench_new_report(const struct bench *bench)
 static int measure(const struct bench *bench, const char *operand, json_t *report)
 {
 	struct bench_run run = { .operand = operand, .report = report };
-	int err = bench->needs_gpu ? measure_on_gpu(bench, &run) : bench->measure(&run);
+	int err = bench->needs_gpu ? bench_on_gpu(&run, bench->measure) : bench->measure(&run);
 
 	return !err && run.incomplete ? vm_fail(ENOMEM, "out of memory for the report") : err;
 }

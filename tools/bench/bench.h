@@ -83,6 +83,9 @@ void bench_note(struct bench_run *run, const char *format, ...)
 /* Sorts @values, and returns the one that @fraction of them do not exceed: 0.5 is the median. */
 double bench_quantile(double *values, size_t count, double fraction);
 
+/* For a benchmark that needs the GPU only at times: calls @work as `needs_gpu` would. */
+int bench_on_gpu(struct bench_run *run, int (*work)(struct bench_run *run));
+
 void bench_register(struct bench *bench);
 
 #define BENCH(id, ...)                                               \

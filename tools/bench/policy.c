@@ -13,6 +13,7 @@
 #define GENERATED_STEPS 40
 
 static bool generate;
+static bool on_pager;
 static uint64_t steps;
 static uint64_t seed = 1;
 static uint64_t shape;
@@ -24,6 +25,8 @@ static const struct flag flags[] = {
 	FLAG_NUMBER("seed", &seed, 0, UINT32_MAX, "of a generated trace"),
 	FLAG_NUMBER("shape", &shape, 0, UINT32_MAX,
 		    "of its models: any but 0 draws their sizes at random"),
+	FLAG_SWITCH("pager", &on_pager,
+		    "also take the leases on the real pager, which needs the memory"),
 	FLAG_END,
 };
 
@@ -234,7 +237,29 @@ static void report(struct bench_run *run, const struct study *study)
 	set(run, run->report, "nanoseconds_per_page", json_real(ns));
 }
 
-static int measure(struct bench_run *run)
+static int compare_with_pager(struct bench_run *run, const struct study *study)
+{
+	struct outcome real = { .steady = study->steady };
+	uint64_t modelled = study->outcomes[BY_VMEM].steady_bytes;
+	int err;
+
+	if (!study->steady_steps)
+		return vm_fail(EINVAL, "--pager: the trace has no steps to compare: put a line "
+				       "\"step\" before each");
+	err = replay_pager(&study->trace, run->gpu.cu, study->limit, &real);
+	if (err)
+		return err;
+	bench_report(run, &(struct bench_row){ .name = "the pager's steady steps",
+					       .value = (double)real.steady_bytes / GIB,
+					       .unit = "GiB",
+					       .baseline = "the model's",
+					       .baseline_value = (double)modelled / GIB });
+	set(run, run->report, "steady_bytes",
+	    json_pack("{so so}", "pager", whole(real.steady_bytes), "vmem", whole(modelled)));
+	return 0;
+}
+
+static int study_trace(struct bench_run *run)
 {
 	struct study study = { 0 };
 	int err = load_trace(&study.trace, run->operand);
@@ -251,17 +276,24 @@ static int measure(struct bench_run *run)
 		err = replay(&study, who);
 	if (!err)
 		report(run, &study);
+	if (!err && on_pager)
+		err = compare_with_pager(run, &study);
 	layout_destroy(&study.pages);
 	layout_destroy(&study.runs);
 	launches_destroy(&study.trace);
 	return err;
 }
 
+static int measure(struct bench_run *run)
+{
+	return on_pager ? bench_on_gpu(run, study_trace) : study_trace(run);
+}
+
 BENCH(policy, .summary = "bytes fetched on a launch trace, beside LRU, LFU and the optimum",
       .about =
 	      "Replays a launch trace through the pager's policy and its baselines, with no GPU.\n"
 	      "A percentage in --device-limit is of the trace's peak; the default is " DEFAULT_LIMIT
-	      ".\nGenerated traces: " LAUNCHES_GENERATED ".",
+	      ".\nGenerated traces:\n" LAUNCHES_GENERATED ".",
       .examples = "  vmem bench policy --device-limit 80% --steps 40 decode.trace\n"
 		  "  vmem bench policy --device-limit 25% --generate experts --json\n",
       .operand = "TRACE", .usual = { "--generate", "--device-limit=66.667%", "cycle" },

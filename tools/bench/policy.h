@@ -4,6 +4,7 @@
 #define TOOLS_BENCH_POLICY_H
 
 #include "bench/launches.h"
+#include "driver/driver.h"
 
 #define LINK_BYTES_PER_US 50e3
 
@@ -48,5 +49,9 @@ enum baseline { OPTIMUM, LRU, LFU, LEAST_STALE };
 int replay_baseline(struct layout *layout, enum baseline baseline, uint64_t limit,
 		    struct outcome *outcome);
 int replay_vmem(struct layout *layout, bool prefetch, uint64_t limit, struct outcome *outcome);
+
+/* On the real pager, where a page's first use fetches nothing. */
+int replay_pager(const struct launches *trace, const struct vm_cuda *cu, uint64_t limit,
+		 struct outcome *outcome);
 
 #endif
