@@ -16,6 +16,8 @@ $(FUZZ)/tune: $(call fuzzed,lib/base/size.c)
 $(FUZZ)/requests: $(call fuzzed,$(addprefix tools/replay/,trace.c csv.c jsonl.c lines.c))
 $(FUZZ)/launches: $(call fuzzed,tools/bench/launches.c tools/bench/launches_read.c tools/replay/lines.c)
 $(FUZZ)/arguments: $(call fuzzed,$(addprefix lib/preload/,scan.c names.c books.c))
+$(FUZZ)/codec: $(call fuzzed,lib/codec/decode.c)
+$(FUZZ)/spill: $(call fuzzed,lib/tier/spill_dirs.c lib/tier/wear.c)
 $(FUZZ)/cgroups: $(call fuzzed,lib/tier/limits_ram.c)
 $(FUZZ)/cgroups: private WRAP = -Wl,--wrap=fopen
 $(FUZZ)/sysfs: $(call fuzzed,tools/top/sysfs.c)

@@ -29,7 +29,7 @@ $(addprefix $(STRESS)/,tenant load):
 
 .PHONY: stress soak scale stress-programs
 
-SWEEPS ?= replay replay-threads shim-any
+SWEEPS ?= replay replay-options shim-any shim-named shim-compress
 EVERY ?= 1
 SOAK_SECONDS ?= 1200
 RUN_STRESS = BUILD='$(BUILD)' $(if $(SANITIZE),setarch -R)
@@ -53,6 +53,6 @@ soak:
 	@$(RUN_STRESS) $(STRESS)/soak $(SOAK_SECONDS) $(SEED)
 
 scale:
-	@$(INSTALL_NEEDED) build test python
-	@$(MAKE) $(QUIETLY) stress-programs
+	@$(INSTALL_NEEDED) build test scale
+	@$(MAKE) $(QUIETLY) stress-programs $(BUILD)/tests/preload/aliases.so
 	@$(RUN_STRESS) python3 tests/stress/scale.py $(LOADS)

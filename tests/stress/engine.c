@@ -13,11 +13,11 @@
 #include "pager/standing.h"
 #include "support/kv.h"
 
-#define DEVICE_PAGES 10
-#define HOST_PAGES 6
-#define DISK_PAGES 64
+#define DEVICE_PAGES 16
+#define HOST_PAGES 16 /* the least with large pages, which alone are compressed */
+#define DISK_PAGES 96
 #define REGION_USERS 2
-#define REGION_PAGES 8
+#define REGION_PAGES 20
 #define SEQUENCES 2 /* of each KV user */
 #define LAYERS 2
 #define MOST_TOKENS 400
@@ -104,6 +104,13 @@ static void replace_region(struct user *user)
 		user->versions[i] = 0;
 }
 
+/* Two pages, which in a bulk region are one large page. */
+static void discard(struct user *user, size_t first)
+{
+	if (worked(advise_pages(user->region + first * PAGE, 2, VMEM_ADVISE_DISCARD)))
+		user->versions[first] = user->versions[first + 1] = 0;
+}
+
 static void region_step(struct user *user)
 {
 	static const uint32_t accesses[] = { VMEM_READ, VMEM_READ | VMEM_WRITE, VMEM_OVERWRITE };
@@ -113,8 +120,8 @@ static void region_step(struct user *user)
 
 	if (!page || choice == 0)
 		replace_region(user);
-	else if (choice < 4 && worked(advise_pages(page, 1, VMEM_ADVISE_DISCARD)))
-		user->versions[first] = 0;
+	else if (choice < 3)
+		discard(user, first / 2 * 2);
 	else if (choice < 10)
 		worked(advise_pages(page, count, choice % 2 ? VMEM_ADVISE_HOST : VMEM_ADVISE_DISK));
 	else if (choice < 12 && worked(advise_pages(page, 1, VMEM_ADVISE_KEEP)))

@@ -89,8 +89,7 @@ static void moving_pages(void)
 	region = reserve(count);
 	for (int round = 0; round < 3; round++)
 		EACH(i)
-		MUST(vmem_release(
-			lease(region + i * PAGE, round ? VMEM_READ : VMEM_OVERWRITE, stream)));
+	MUST(vmem_release(lease(region + i * PAGE, round ? VMEM_READ : VMEM_OVERWRITE, stream)));
 }
 
 static void leases(void)

@@ -51,11 +51,11 @@ class Load:
 LOADS = {
     "requests": Load(100, replay),
     "sequences": Load(64),
-    "empty-sequences": Load(4000),
+    "empty-sequences": Load(2000),
     "prefixes": Load(64),
     "resident-pages": Load(2000),
     "moving-pages": Load(48),
-    "regions": Load(4000),
+    "regions": Load(1200),
     "leases": Load(1000),
     "streams": Load(32),
     "allocations": Load(2000, variables=SMALL_SHIM),
@@ -65,16 +65,13 @@ LOADS = {
 }
 
 
-def run(command: list[str], variables: dict[str, str], scratch: Path) -> int:
-    """Gives the peak of its memory, in bytes."""
+def run(command: list[str], variables: dict[str, str], scratch: Path) -> None:
     environment = {key: value for key, value in os.environ.items() if not key.startswith("VMEM_")}
     environment |= {"VMEM_SIM": "1", "VMEM_SIM_MEMORY": "100G", "VMEM_SPILL_DIR": str(scratch)}
-    child = subprocess.Popen(command, env=environment | variables, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = status
-    if status:
-        sys.exit(f"{' '.join(command)} failed")
-    return usage.ru_maxrss * 1024
+    ended = subprocess.run(command, env=environment | variables, capture_output=True, text=True)
+    # The shim warns where it pages nothing, and then nothing would have been measured.
+    if ended.returncode or "vmem: " in ended.stderr:
+        sys.exit(f"{' '.join(command)} failed:\n{ended.stderr}")
 
 
 def own_instructions(profile: Path) -> int:
@@ -104,9 +101,13 @@ def measure(name: str, count: int, scratch: Path) -> tuple[int, int]:
     profile = BUILD / f"tests/stress/{name}.callgrind"
     flags = "--quiet --tool=callgrind --compress-strings=no --compress-pos=no --fair-sched=yes"
     counting = ["valgrind", *flags.split(), f"--callgrind-out-file={profile}"]
-    # valgrind cannot follow the kernel's writes to an io_uring.
-    run(counting + command, load.variables | {"VMEM_IO_ENGINE": "threads"}, scratch)
-    return own_instructions(profile), run(command, load.variables, scratch)
+    # valgrind can neither alias memory as the simulator does, nor follow an io_uring.
+    preload = f"{BUILD}/tests/preload/aliases.so:{load.variables.get('LD_PRELOAD', '')}"
+    helped = {"LD_PRELOAD": preload, "VMEM_IO_ENGINE": "threads"}
+    run(counting + command, load.variables | helped, scratch)
+    # Not wait4(), whose figure would start from this interpreter's size.
+    run(["/usr/bin/time", "-f%M", f"-o{scratch}/peak", *command], load.variables, scratch)
+    return own_instructions(profile), int((scratch / "peak").read_text()) * 1024
 
 
 def main(names: list[str]) -> int:

@@ -76,9 +76,12 @@ static void compose(struct seat *seat, uint64_t ms)
 	word(seat, "VMEM_MODULE=off");
 	word(seat, "VMEM_VALIDATE=1");
 	choose(seat, VM_SET_IO_ENGINE, "auto|threads");
+	choose(seat, VM_SET_COMPRESS, "0|1");
+	if (below(seat, 2))
+		word(seat, "STRIPED=1");
 	if (seat == seats) {
 		/* The fixture's buffers, and the pager's limit. */
-		word(seat, "VMEM_SIM_MEMORY=92M");
+		word(seat, "VMEM_SIM_MEMORY=106M");
 		word(seat, "%s/engine", programs);
 		word(seat, "%" PRIu64, below(seat, UINT32_MAX));
 	} else {

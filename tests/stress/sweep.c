@@ -20,13 +20,14 @@
 
 static const char usage[] =
 	"usage: sweep [-k EVERY] [-l] [-o ONLY] [-n NTH] [-e TEXT]... [-q TEXT]\n"
-	"             [NAME=VALUE]... PROGRAM [ARG]...\n"
+	"             [-d COUNT] [NAME=VALUE]... PROGRAM [ARG]...\n"
 	"  -k  take every Kth use\n"
 	"  -l  make each fault last\n"
 	"  -o  only sites whose description holds this\n"
 	"  -n  only this use of each site\n"
 	"  -e  a run that succeeds must print this\n"
-	"  -q  a run that fails and prints this cannot tidy up";
+	"  -q  a run that fails and prints this cannot tidy up\n"
+	"  -d  descriptors that the program keeps for its life";
 
 static const struct kind {
 	const char *name;
@@ -194,8 +195,9 @@ static bool report(void)
 int main(int argc, char **argv)
 {
 	size_t texts = 0;
+	int kept = 0;
 
-	for (int flag; (flag = getopt(argc, argv, "+k:lo:n:e:q:")) != -1;) {
+	for (int flag; (flag = getopt(argc, argv, "+k:lo:n:e:q:d:")) != -1;) {
 		if (flag == 'k')
 			every = strtoull(optarg, NULL, 10);
 		else if (flag == 'l')
@@ -204,6 +206,8 @@ int main(int argc, char **argv)
 			only = optarg;
 		else if (flag == 'n')
 			only_use = strtoull(optarg, NULL, 10);
+		else if (flag == 'd')
+			kept = (int)strtol(optarg, NULL, 10);
 		else if (flag == 'q')
 			fatal = optarg;
 		else if (flag == 'e' && texts < ARRAY_SIZE(expected) - 1)
@@ -216,6 +220,7 @@ int main(int argc, char **argv)
 	command = argv + optind;
 	setlinebuf(stdout);
 	trial_open(&trial);
+	trial.kept_descriptors = kept;
 	survey();
 	for (size_t i = 0; i < site_count; i++)
 		sweep(&sites[i]);

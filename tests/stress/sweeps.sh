@@ -33,8 +33,19 @@ flags=("$@")
 echo "Sweep of $subject${*:+ with $*}:"
 case $subject in
 replay) replay tests/stress/requests.csv ;;
-replay-threads) replay --io-engine threads --stats /dev/null tests/stress/requests.jsonl ;;
+replay-options)
+	flags+=(-d 1)
+	STRIPED=1 replay --io-engine threads --daily-write-limit 1T --stats /dev/null \
+		--trace /dev/null tests/stress/requests.jsonl
+	;;
 shim-any) shim VMEM_ACCESS=any ;;
-shim-named) shim VMEM_ACCESS=named ;;
-*) echo "usage: $0 replay|replay-threads|shim-any|shim-named [flags of sweep]" >&2 && exit 2 ;;
+shim-named)
+	flags+=(-d 1)
+	shim VMEM_ACCESS=named VMEM_DEVICE_LIMIT=6M VMEM_HOST_LIMIT=4M VMEM_RECORD=/dev/null
+	;;
+# Only large pages are compressed, and only large limits have them.
+shim-compress)
+	shim VMEM_ACCESS=named VMEM_COMPRESS=1 VMEM_{SIM_MEMORY,DEVICE_LIMIT,HOST_LIMIT}=32M
+	;;
+*) echo "usage: $0 replay|replay-options|shim-any|shim-named|shim-compress [FLAG]..." >&2 && exit 2 ;;
 esac

@@ -60,13 +60,14 @@ static void become(const struct trial *trial, char *const *command)
 	dup2(trial->output_fd, STDERR_FILENO);
 	snprintf(text, sizeof(text), "%d", dup(trial->plan_fd));
 	setenv(PLAN_VARIABLE, text, 1);
-	setenv("VMEM_SPILL_DIR", trial->spill_dir, 1);
 	setenv("VMEM_SIM", "1", 1);
 	setenv("MALLOC_PERTURB_", "165", 0);
 	setenv("ASAN_OPTIONS", "verify_asan_link_order=0:exitcode=4", 1);
 	setenv("UBSAN_OPTIONS", "print_stacktrace=1:exitcode=4", 1);
 	while (command[1] && strchr(*command, '='))
 		putenv(*command++);
+	snprintf(text, sizeof(text), "%s:%s", trial->spill_dir, trial->spill_dir);
+	setenv("VMEM_SPILL_DIR", getenv("STRIPED") ? text : trial->spill_dir, 1);
 	if (!realpath("/proc/self/exe", self))
 		err(2, "/proc/self/exe");
 	snprintf(text, sizeof(text), "%s/inject.so:%s", dirname(self), getenv("LD_PRELOAD") ?: "");
@@ -130,6 +131,11 @@ const char *trial_harm(struct trial *trial)
 
 const char *trial_files_left(struct trial *trial)
 {
+	char count[PATH_MAX + 32];
+
+	/* The count of the day's writes is meant to stay. */
+	snprintf(count, sizeof(count), "%s/.vmem-writes-%u", trial->spill_dir, geteuid());
+	unlink(count);
 	if (rmdir(trial->spill_dir) || mkdir(trial->spill_dir, 0700))
 		return VERDICT(trial, "it left a file in %.200s", trial->spill_dir);
 	return NULL;
@@ -139,7 +145,7 @@ const char *trial_process_leaks(struct trial *trial, bool (*may_keep)(const stru
 {
 	const struct plan *plan = trial->plan;
 
-	if (plan->descriptors > 0)
+	if (plan->descriptors > trial->kept_descriptors)
 		return VERDICT(trial, "it leaked %d descriptors", plan->descriptors);
 	/* libc keeps stdio's buffers and the environment. A leaked FILE is a descriptor too. */
 	for (const struct site *site = plan->sites; site < plan->sites + PLAN_SITES; site++)

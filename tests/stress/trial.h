@@ -21,6 +21,7 @@ struct trial {
 	char spill_dir[PATH_MAX];
 	pid_t pid; /* 0 unless it runs */
 	uint64_t deadline;
+	int kept_descriptors; /* that it may hold until it exits */
 	bool hung;
 	int status;         /* from waitpid() */
 	char output[16384]; /* both streams, once it has ended */
@@ -35,7 +36,10 @@ void trial_close(struct trial *trial);
 /* Leaves a plan that fails nothing. */
 void trial_reset(struct trial *trial);
 
-/* @command may start with NAME=VALUE words. The injector goes ahead of their LD_PRELOAD. */
+/*
+ * @command may start with NAME=VALUE words. The injector goes ahead of their LD_PRELOAD, and
+ * STRIPED=1 lists the spill directory twice.
+ */
 void trial_start(struct trial *trial, char *const *command, uint64_t expected_ns);
 
 /* True if it has ended within @wait_ms. Past its deadline it is killed, as hung. */

@@ -24,6 +24,8 @@ table() {
 		test     valgrind          program valgrind
 		fuzz     clang             program ${FUZZ_CC:-clang}
 		fuzz     libclang-rt-dev   runtime fuzzer
+		scale    python3           program python3
+		scale    time              program /usr/bin/time
 		lint     clang-format      program ${CLANG_FORMAT:-clang-format}
 		lint     clang-tidy        program ${CLANG_TIDY:-clang-tidy}
 		lint     shellcheck        program shellcheck
