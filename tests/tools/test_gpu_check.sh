@@ -41,4 +41,9 @@ test_the_thresholds() {
 	expect 0 python3 tests/tools/gpu_check_parts.py Thresholds
 }
 
+test_the_charts() {
+	need_python
+	expect 0 python3 tests/tools/gpu_check_parts.py Charts
+}
+
 run_tests

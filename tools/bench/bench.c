@@ -89,6 +89,16 @@ void bench_note(struct bench_run *run, const char *format, ...)
 	append(run, "notes", bench_text(text));
 }
 
+bool bench_note_stripes(struct bench_run *run, const char *spill_dir)
+{
+	bool striped = spill_dir && strchr(spill_dir, ':');
+
+	if (striped)
+		bench_note(run,
+			   "Only vmem uses every spill directory: raw I/O takes the first alone.");
+	return striped;
+}
+
 int bench_on_gpu(struct bench_run *run, int (*work)(struct bench_run *run))
 {
 	char name[128];

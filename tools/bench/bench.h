@@ -80,6 +80,10 @@ void bench_report(struct bench_run *run, const struct bench_row *row);
 void bench_note(struct bench_run *run, const char *format, ...)
 	__attribute__((format(printf, 2, 3)));
 
+/* Notes that raw I/O takes only the first of several directories; true if @spill_dir has several.
+ */
+bool bench_note_stripes(struct bench_run *run, const char *spill_dir);
+
 /* Sorts @values, and returns the one that @fraction of them do not exceed: 0.5 is the median. */
 double bench_quantile(double *values, size_t count, double fraction);
 

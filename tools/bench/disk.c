@@ -98,7 +98,7 @@ static int measure_baseline(struct rig *rig, bool fio, bool write, double *rate)
 }
 
 /* Takes turns with the baseline, so that a disk whose speed drifts treats both alike. */
-static int compare(struct bench_run *run, struct rig *rig)
+static int compare(struct bench_run *run, struct rig *rig, bool striped)
 {
 	bool fio = strcmp(baseline, "auto") == 0 ? disk_has_fio() : strcmp(baseline, "fio") == 0;
 	double ours[2][MAX_ROUNDS], theirs[2][MAX_ROUNDS], first;
@@ -121,8 +121,8 @@ static int compare(struct bench_run *run, struct rig *rig)
 			.baseline_value = bench_quantile(theirs[write], rounds, 0.5),
 		};
 
-		/* Nothing gets more out of the disk than the baseline does. */
-		row.limit = row.baseline;
+		/* Nothing gets more out of one disk than the baseline does. */
+		row.limit = striped ? NULL : row.baseline;
 		row.limit_value = row.baseline_value;
 		bench_report(run, &row);
 	}
@@ -209,7 +209,7 @@ static int measure(struct bench_run *run)
 	rig.pass.depth = depth;
 	err = equip(&rig);
 	if (!err)
-		err = compare(run, &rig);
+		err = compare(run, &rig, bench_note_stripes(run, limits.spill_dir));
 	if (!err)
 		describe(run, &rig, limits.spill_dir);
 	vm_spill_close(rig.spill);

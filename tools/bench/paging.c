@@ -2,6 +2,7 @@
 /* vmem bench paging: the steady rate of a cycle over twice the device limit, with no compute. */
 #include <string.h>
 
+#include "base/settings.h"
 #include "base/size.h"
 #include "bench/bench.h"
 #include "bench/sweep.h"
@@ -99,6 +100,7 @@ static int measure(struct bench_run *run)
 			err = run_scenario(run, &hops, limit, &scenarios[i]);
 	if (!err && !run->gpu.cu->simulated)
 		bench_note(run, "Targets from RAM: a ratio of 0.95 for bulk, and 0.90 for KV.");
+	bench_note_stripes(run, vm_setting_text(VM_SET_SPILL_DIR));
 	hops_close(&hops);
 	return err;
 }

@@ -1,12 +1,14 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
-# Prints the tables of docs/policy.md. Run it from the repository's root, after make.
+# Prints the tables of docs/policy.md, in about two minutes. 
+# Run it from the repository's root, after make.
 # shellcheck disable=SC2016 # the variables in single quotes are those of jq
 set -euo pipefail
 
 bench=("${BUILD:-build}/bin/vmem" bench policy --json)
 limits=(90.909% 80% 66.667% 50%)
-ratio='def over($base): . / $base * 1000 | round + 1000000 | tostring | .[3:4] + "." + .[4:];'
+ratio='def over($base): . / $base * 1000 | round |
+	"\(. / 1000 | floor).\(. % 1000 + 1000 | tostring | .[1:])";'
 
 # run TRACE LIMIT [FLAG...]
 run() {
@@ -29,17 +31,58 @@ step='.step_microseconds | .floor as $base |
 	"\(.vmem | over($base)) (\(.vmem_without_prefetch | over($base)))"'
 steps=
 echo "Bytes fetched over the optimum's with less room, at 110%, 125%, 150% and 200%:"
-for trace in decode loaded train moe cycle phases turns varying streams; do
+for trace in decode loaded train moe cycle phases turns varying drafts streams trainers; do
 	reports=$(for limit in "${limits[@]}"; do run $trace "$limit"; done)
 	row $trace "$fetched" <<<"$reports"
 	steps+=$(row $trace "$step" <<<"$reports")$'\n'
 done
 printf '\nThe steady step over the floor (and without prefetch):\n%s' "$steps"
 
+printf '\nDecode, limit by limit:\n'
+reports=$(for limit in "${limits[@]}"; do run decode "$limit"; done)
+row compute '.step_microseconds.compute | over(1000)' <<<"$reports"
+row room '.step_microseconds | .optimum_less_room - .optimum | over(1000)' <<<"$reports"
+row floor '.step_microseconds.floor | over(1000)' <<<"$reports"
+for floor in floor floor_with_no_room; do
+	for who in vmem vmem_without_prefetch optimum optimum_less_room; do
+		row "$who / $floor" ".step_microseconds | .$floor as \$base | .$who | over(\$base)" \
+			<<<"$reports"
+	done
+done
+
 printf "\nBytes fetched on expert routing over each baseline's, at 5%%, 25%% and 50%%:\n"
-reports=$(for limit in 5% 25% 50%; do run experts $limit; done)
-for baseline in lru lfu least_stale optimum; do
-	row $baseline ".fetched_bytes | .$baseline as \$base | .vmem | over(\$base)" <<<"$reports"
+for trace in experts topics; do
+	reports=$(for limit in 5% 25% 50%; do run $trace $limit; done)
+	for baseline in lru lfu least_stale optimum; do
+		row "$trace / $baseline" ".fetched_bytes | .$baseline as \$base | .vmem | over(\$base)" \
+			<<<"$reports"
+	done
+done
+
+# held_out TRACE LIMIT...: for each limit, an array of the reports on shapes that chose no threshold.
+held_out() {
+	for limit in "${@:2}"; do
+		for shape in {101..120}; do
+			run "$1" "$limit" --shape "$shape" --seed "$shape"
+		done | jq -sc .
+	done
+}
+
+# spread BASELINE BOUND: a filter that gives the mean, the worst, and how many exceed the bound.
+spread() {
+	echo "map(.fetched_bytes | .vmem / .$1) |
+		\"\\(add / length | over(1)), \\(max | over(1)) (\\(map(select(. > $2)) | length))\""
+}
+
+printf '\nOn 20 held-out shapes: the mean, the worst, and how many miss the target:\n'
+for trace in cycle phases turns varying drafts streams trainers; do
+	held_out $trace "${limits[@]}" | row $trace "$(spread optimum_less_room 1.10)"
+done
+for trace in experts topics; do
+	reports=$(held_out $trace 5% 25% 50%)
+	for baseline in lru lfu least_stale; do
+		row "$trace / $baseline" "$(spread $baseline 1)" <<<"$reports"
+	done
 done
 
 printf '\nPages, and nanoseconds a page:\n'

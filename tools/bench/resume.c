@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <vmem/kv.h>
 
+#include "base/settings.h"
 #include "base/size.h"
 #include "bench/bench.h"
 #include "bench/hops.h"
@@ -145,6 +146,7 @@ static int measure(struct bench_run *run)
 			   VM_SIZE(rig.bytes));
 	vmem_kv_destroy(rig.kv);
 	vmem_close(rig.vm);
+	bench_note_stripes(run, vm_setting_text(VM_SET_SPILL_DIR));
 	hops_close(&rig.hops);
 	return err;
 }

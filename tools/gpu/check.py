@@ -24,11 +24,12 @@ TIME_LIMIT = 1800  # seconds, for one program
 
 
 class Target(NamedTuple):
-    """A bound on the ratio of the rows whose name matches."""
+    """A bound on a figure of the rows whose name matches."""
 
     rows: str
     bound: float
     at_least: bool
+    key: str = "ratio"
 
 
 BENCHES = {
@@ -42,14 +43,22 @@ BENCHES = {
     ],
     "growth": [Target("p99 step", 1.02, False)],
     "resume": [Target("from RAM", 0.85, True), Target("from disk", 0.85, True)],
+    "link": [Target("both ways, .*", 0.80, True)],  # which training's 1.25 of its floor needs
+    "codec": [
+        Target("bf16: arriving", 1.25, True),
+        Target("fingerprint", 0.80, True),
+        Target("bf16: stored", 76, False, "value"),
+        Target(".*, half zeros: stored", 58, False, "value"),
+        Target("random: stored", 101, False, "value"),
+    ],
 }
 BENCH_FLAGS = {"paging": ("--from", "ram")}
 
 # The sanitizer's tool, and how the names of the tests that it runs over begin.
 SANITIZED = {
-    "memcheck": ("test_kernels", "test_kv"),
-    "racecheck": ("test_kernels",),
-    "synccheck": ("test_kernels",),
+    "memcheck": ("test_kernels", "test_codec", "test_kv"),
+    "racecheck": ("test_kernels", "test_codec"),
+    "synccheck": ("test_kernels", "test_codec"),
 }
 
 
@@ -153,16 +162,17 @@ def judge_report(name: str, report: dict[str, Any]) -> Iterator[Verdict]:
         if not rows:
             yield Verdict(FAIL, f"bench {name}: no row is named {target.rows}")
         for row in rows:
-            title, ratio = f"bench {name}, {row['name']}", row["ratio"]
-            if ratio is None:
+            title, figure = f"bench {name}, {row['name']}", row[target.key]
+            if figure is None:
                 yield Verdict(FAIL, f"{title}: no figure")
             elif report["backend"] != "cuda":
                 yield Verdict(NOT_RUN, f"{title}: the simulator's timings are not a GPU's")
             else:
+                share = f", {figure:.3f} of {row['limit'] or row['baseline']}"
                 yield judge(
-                    ratio >= target.bound if target.at_least else ratio <= target.bound,
-                    f"{title}: {row['value']:.4g} {row['unit']}, {ratio:.3f} of "
-                    f"{row['limit'] or row['baseline']}; "
+                    figure >= target.bound if target.at_least else figure <= target.bound,
+                    f"{title}: {row['value']:.4g} {row['unit']}"
+                    f"{share if target.key == 'ratio' else ''}; "
                     f"at {'least' if target.at_least else 'most'} {target.bound}",
                 )
 
@@ -179,7 +189,10 @@ def check_bench(name: str, machine: Machine) -> Iterator[Verdict]:
 CHECKS: dict[str, Callable[[Machine], Iterator[Verdict]]] = {
     "tests": check_tests,
     **{f"sdpa-{name}": partial(check_with_torch, "SDPA", name) for name in ("view", "speed")},
-    **{f"shim-{name}": partial(check_with_torch, "Shim", name) for name in ("frameworks", "floor")},
+    **{
+        f"shim-{name}": partial(check_with_torch, "Shim", name)
+        for name in ("frameworks", "floor", "named")
+    },
     **{name: partial(check_bench, name) for name in BENCHES},
     **{
         f"models-{name}": partial(check_with_torch, "Models", name) for name in ("cache", "offload")

@@ -1,0 +1,172 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: MIT
+"""Draws throughput against oversubscription, from 50% to 400% of the device limit."""
+
+import argparse
+import importlib.util
+import json
+import lzma
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+ROOT = Path(__file__).resolve().parents[2]
+TRACE = ROOT / "tests/traces/decode.trace.xz"
+MODEL_PERCENTS = (50, 75, 100, 102, 105, 110, 125, 150, 175, 200, 250, 300, 400)
+PAGED_ROW = "paged, at "
+STYLES = {
+    "vmem": {"color": "#0b6bcb", "marker": "o", "markersize": 3.5, "zorder": 3},
+    "floor": {"color": "#555555", "linestyle": "--"},
+    "baseline": {"color": "#c2410c"},
+}
+
+
+class Curve(NamedTuple):
+    role: str  # a key of STYLES
+    label: str
+    points: dict[int, float]  # by percent
+
+
+class Chart(NamedTuple):
+    title: str
+    caption: str
+    unit: str
+    curves: list[Curve]
+
+
+def bench(vmem: Path, *arguments: str, trace: bytes = b"") -> dict[str, Any]:
+    result = subprocess.run(
+        [vmem, "bench", *arguments, "--json"], input=trace, stdout=subprocess.PIPE, check=False
+    )
+    if result.returncode:
+        sys.exit(f"plot.py: vmem bench {arguments[0]} failed, so nothing was drawn")
+    report: dict[str, Any] = json.loads(result.stdout)
+    return report
+
+
+def step_times(vmem: Path) -> dict[int, dict[str, float]]:
+    trace = lzma.decompress(TRACE.read_bytes())
+    peak = bench(vmem, "policy", "-", trace=trace)["allocated_bytes"]
+    return {
+        percent: bench(
+            vmem,
+            "policy",
+            "--steps=40",
+            f"--device-limit={peak * 100 // percent}",
+            "-",
+            trace=trace,
+        )["step_microseconds"]
+        for percent in MODEL_PERCENTS
+    }
+
+
+def modelled(steps: dict[int, dict[str, float]]) -> Chart:
+    def rates(key: str) -> dict[int, float]:
+        return {percent: 1e6 / times[key] for percent, times in steps.items()}
+
+    return Chart(
+        "A model, not a measurement: decode over a 50 GB/s link",
+        "vmem's policy replays a recorded trace of Llama-3-8B's shape. No GPU ran these steps.",
+        "Tokens a second",
+        [
+            Curve("vmem", "vmem", rates("vmem")),
+            Curve("floor", "The floor: compute, or the least traffic", rates("floor_with_no_room")),
+            Curve("baseline", "LRU, on demand", rates("lru")),
+        ],
+    )
+
+
+def measured(report: dict[str, Any]) -> Chart:
+    if report["backend"] != "cuda":
+        sys.exit("plot.py: the simulator's timings are not a GPU's: use --model")
+    rows = {
+        int(row["name"].removeprefix(PAGED_ROW).removesuffix("%")): row
+        for row in report["rows"]
+        if row["name"].startswith(PAGED_ROW)
+    }
+
+    def rates(key: str) -> dict[int, float]:
+        return {percent: row[key] for percent, row in rows.items() if row[key]}
+
+    curves = [
+        Curve("vmem", "vmem", rates("value")),
+        Curve("floor", "The floor: reading, or copying the overflow", rates("limit_value")),
+        Curve("baseline", "Managed memory", rates("baseline_value")),
+    ]
+    return Chart(
+        f"Measured on {report['device']}",
+        "A kernel reads all of its memory in a cycle: vmem bench placement --curve.",
+        "GB/s",
+        [curve for curve in curves if curve.points],
+    )
+
+
+def draw(chart: Chart, output: Path) -> None:
+    from matplotlib import rcParams, ticker
+    from matplotlib.figure import Figure
+
+    # Text stays text, and the same figures give the same file.
+    rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "vmem", "text.parse_math": False})
+    figure = Figure(figsize=(7, 3.8), layout="constrained")
+    axes = figure.subplots()
+    for curve in chart.curves:
+        style: dict[str, Any] = STYLES[curve.role]
+        axes.plot(list(curve.points), list(curve.points.values()), label=curve.label, **style)
+    axes.set(xlabel="Memory in use, over the device limit", ylabel=chart.unit, yscale="log")
+    axes.xaxis.set_major_formatter("{x:.0f}%")
+    axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_locator(ticker.NullLocator())
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="#e5e5e5")
+    axes.legend(frameon=False)
+    axes.set_title(chart.caption, fontsize="small")
+    figure.suptitle(chart.title, fontweight="bold")
+    figure.savefig(
+        output, metadata={"Date": None, "Creator": None} if output.suffix == ".svg" else None
+    )
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="Without --model it measures, which takes a GPU."
+    )
+    parser.add_argument("output", type=Path, help="an .svg, .png or .pdf file")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "--model", action="store_true", help="draw the policy's model of a 50 GB/s link"
+    )
+    source.add_argument(
+        "--managed",
+        action="store_true",
+        help="measure managed memory too. WARNING: oversubscribing it can hang a shared GPU",
+    )
+    parser.add_argument(
+        "--vmem", type=Path, default=ROOT / "build/bin/vmem", help="(default: this tree's)"
+    )
+    arguments = parser.parse_args()
+    if arguments.output.suffix not in (".svg", ".png", ".pdf"):
+        parser.error(f"{arguments.output} is not an .svg, .png or .pdf file")
+    if not arguments.output.parent.is_dir():
+        parser.error(f"{arguments.output.parent} is not a directory")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    if not importlib.util.find_spec("matplotlib"):
+        sys.exit("plot.py: this Python has no matplotlib: pip install matplotlib")
+    if arguments.model:
+        chart = modelled(step_times(arguments.vmem))
+    else:
+        flags = ["--managed"] if arguments.managed else []
+        chart = measured(bench(arguments.vmem, "placement", "--curve", *flags))
+    draw(chart, arguments.output)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except OSError as error:
+        sys.exit(f"plot.py: {error}")
