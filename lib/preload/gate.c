@@ -7,6 +7,7 @@
 
 #include "base/thread.h"
 #include "pager/leasing.h"
+#include "pager/stall.h"
 #include "preload/handlers.h"
 
 #define SHUT 0x80000000U
@@ -27,6 +28,7 @@ static atomic_bool suspended;
 static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 static bool thawed;
 static bool exiting;
+static bool stalling; /* it is one of the program's threads that has the quiet point */
 static uint64_t patience = FIRST_PATIENCE;
 static _Atomic uint64_t not_before;
 
@@ -89,12 +91,14 @@ CUresult shim_enter(void)
 	if (!(gate++ & SHUT))
 		return CUDA_SUCCESS;
 	gate--;
+	vm_gate_stall_begin();
 	pthread_mutex_lock(&turn);
 	err = open_gate();
 	if (!err)
 		gate++;
 	active = true;
 	pthread_mutex_unlock(&turn);
+	vm_gate_stall_end();
 	return shim_result(err);
 }
 
@@ -210,13 +214,24 @@ static bool drain_by(uint64_t deadline)
 	return drained;
 }
 
+static void end_turn(void)
+{
+	if (stalling)
+		vm_gate_stall_end();
+	stalling = false;
+	pthread_mutex_unlock(&turn);
+}
+
 bool shim_quiet_begin(enum shim_urgency urgency)
 {
-	bool optional = urgency == SHIM_FOR_SPEED;
+	bool optional = urgency != SHIM_FOR_NEED;
 
 	pthread_mutex_lock(&turn);
 	if (exiting || captures || (optional && vm_now_ns() < not_before))
 		goto refuse;
+	stalling = urgency != SHIM_FOR_KEEPER;
+	if (stalling)
+		vm_gate_stall_begin();
 	if (gate & SHUT)
 		return true;
 	gate |= SHUT;
@@ -229,14 +244,14 @@ bool shim_quiet_begin(enum shim_urgency urgency)
 	}
 	gate &= ~SHUT;
 refuse:
-	pthread_mutex_unlock(&turn);
+	end_turn();
 	return false;
 }
 
 void shim_quiet_end(void)
 {
 	open_gate();
-	pthread_mutex_unlock(&turn);
+	end_turn();
 }
 
 void shim_quiet_suspend(void)
@@ -253,7 +268,7 @@ void shim_quiet_suspend(void)
 		shim_report(device, 0);
 		shim_unlock();
 	}
-	pthread_mutex_unlock(&turn);
+	end_turn();
 }
 
 bool shim_lend(struct shim_device *device, uint64_t bytes)

@@ -19,8 +19,9 @@ void shim_leave(void);
 bool shim_was_active(void);
 
 enum shim_urgency {
-	SHIM_FOR_SPEED, /* waits briefly, and not at all for a while after a time-out */
-	SHIM_FOR_NEED,  /* a call fails without it */
+	SHIM_FOR_SPEED,  /* waits briefly, and not at all for a while after a time-out */
+	SHIM_FOR_KEEPER, /* the same, but no thread of the program waits for it */
+	SHIM_FOR_NEED,   /* a call fails without it */
 };
 
 /* Outside the gate. After true, the caller has a quiet point until it ends it. */

@@ -43,7 +43,7 @@ static enum vm_wish strongest_wish(void)
 
 static void grant(enum vm_wish wish)
 {
-	if (!shim_quiet_begin(SHIM_FOR_SPEED))
+	if (!shim_quiet_begin(SHIM_FOR_KEEPER))
 		return;
 	if (wish == VM_WISH_SUSPEND) {
 		shim_quiet_suspend();
@@ -56,7 +56,7 @@ static void grant(enum vm_wish wish)
 /* False if work is still running, or has just come. */
 static bool suspend_idle(void)
 {
-	if (!shim_quiet_begin(SHIM_FOR_SPEED))
+	if (!shim_quiet_begin(SHIM_FOR_KEEPER))
 		return false;
 	if (shim_was_active()) {
 		shim_quiet_end();

@@ -10,7 +10,6 @@
 #include "base/size.h"
 #include "preload/proxy.h"
 
-#define KERNEL_ACCESS VMEM_WRITE
 #define LARGEST_PIECE (256 * MIB)
 #define LEAST_HORIZON 4 /* as a part of the GPU and RAM together */
 
@@ -40,7 +39,10 @@ static struct vm_extent part_of(const struct shim_name *name, const struct cut *
 	return (struct vm_extent){ vm_max(part.start, window.start), vm_min(part.end, window.end) };
 }
 
-/* The guard finds out what a kernel has written, so only a transfer's target is leased to write. */
+/*
+ * The guard finds out what a kernel has written, so only a transfer's target is leased to write. It
+ * is never to be overwritten: the driver may yet refuse the call, and earlier work may stray there.
+ */
 static size_t gather(struct vmem_span *spans, const struct shim_names *names,
 		     const struct shim_device *device, const struct cut *cut)
 {
@@ -53,7 +55,7 @@ static size_t gather(struct vmem_span *spans, const struct shim_names *names,
 		if (name->device == device && part.start < part.end)
 			spans[count++] = (struct vmem_span){
 				(void *)part.start, part.end - part.start,
-				name->access == VMEM_WRITE ? VMEM_WRITE : KERNEL_ACCESS, 0
+				name->access == VMEM_WRITE ? VMEM_WRITE : VMEM_READ, 0
 			};
 	}
 	return count;

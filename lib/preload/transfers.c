@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* What copies, memsets and a stream's memory operations name. */
+#include "driver/box.h"
 #include "preload/layouts.h"
 #include "preload/names.h"
 
@@ -48,17 +49,11 @@ void shim_name_copy_3d(struct shim_names *names, const CUDA_MEMCPY3D *copy)
 	NAME_BOX(dst, VMEM_WRITE);
 }
 
-#define SAME(member) .member = copy->member
-#define SAME_END(end)                                                                \
-	SAME(end##XInBytes), SAME(end##Y), SAME(end##MemoryType), SAME(end##Device), \
-		SAME(end##Pitch)
-
 void shim_name_copy_2d(struct shim_names *names, const CUDA_MEMCPY2D *copy)
 {
-	if (copy)
-		shim_name_copy_3d(names,
-				  &(CUDA_MEMCPY3D){ SAME_END(src), SAME_END(dst),
-						    SAME(WidthInBytes), SAME(Height), .Depth = 1 });
+	CUDA_MEMCPY3D box = copy ? vm_box_of(copy) : (CUDA_MEMCPY3D){ 0 };
+
+	shim_name_copy_3d(names, &box);
 }
 
 static void name_operand(struct shim_names *names, const struct shim_box_op *op,

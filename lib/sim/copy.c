@@ -2,6 +2,7 @@
 /* Copies and memsets. Addresses are checked at the call, and translated when the work runs. */
 #include <string.h>
 
+#include "driver/box.h"
 #include "sim/memory.h"
 #include "sim/stream.h"
 
@@ -295,28 +296,57 @@ static enum end end_of(CUmemorytype type)
 					      END_ANY;
 }
 
+CUresult sim_MemsetD2D8Async(CUdeviceptr to, size_t pitch, unsigned char value, size_t width,
+			     size_t height, CUstream stream)
+{
+	CUresult result = height > 1 && width > pitch ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+
+	for (size_t row = 0; row < height && !result; row++)
+		result = sim_MemsetD8Async(to + row * pitch, value, width, stream);
+	return result;
+}
+
+CUresult sim_StreamWriteValue32(CUstream stream, CUdeviceptr to, uint32_t value, unsigned int flags)
+{
+	return sim_MemsetD32Async(to, value, 1, stream);
+}
+
+/* Where a row of one end begins. */
+#define ROW(copy, end, y, z)                                                             \
+	(((copy)->end##MemoryType == CU_MEMORYTYPE_HOST ? (uintptr_t)(copy)->end##Host : \
+							  (copy)->end##Device) +         \
+	 (((copy)->end##Z + (z)) * (copy)->end##Height + (copy)->end##Y + (y)) *         \
+		 (copy)->end##Pitch +                                                    \
+	 (copy)->end##XInBytes)
+
 /* Arrays are not simulated. */
-CUresult sim_Memcpy2D(const CUDA_MEMCPY2D *copy)
+CUresult sim_Memcpy3D(const CUDA_MEMCPY3D *copy)
 {
 	CUresult result = CUDA_SUCCESS;
-	uint64_t to, from;
 
 	if (!copy || copy->srcArray || copy->dstArray ||
 	    copy->srcXInBytes + copy->WidthInBytes > copy->srcPitch ||
 	    copy->dstXInBytes + copy->WidthInBytes > copy->dstPitch)
 		return CUDA_ERROR_INVALID_VALUE;
-	to = copy->dstMemoryType == CU_MEMORYTYPE_HOST ? (uintptr_t)copy->dstHost : copy->dstDevice;
-	from = copy->srcMemoryType == CU_MEMORYTYPE_HOST ? (uintptr_t)copy->srcHost :
-							   copy->srcDevice;
-	for (size_t row = 0; row < copy->Height && !result; row++)
-		result = start(
-			copying(end_of(copy->dstMemoryType),
-				to + (copy->dstY + row) * copy->dstPitch + copy->dstXInBytes,
-				end_of(copy->srcMemoryType),
-				from + (copy->srcY + row) * copy->srcPitch + copy->srcXInBytes,
-				copy->WidthInBytes),
-			NULL, row + 1 == copy->Height);
+	for (size_t row = 0, rows = copy->Height * copy->Depth; row < rows && !result; row++) {
+		size_t y = row % copy->Height, z = row / copy->Height;
+
+		result = start(copying(end_of(copy->dstMemoryType), ROW(copy, dst, y, z),
+				       end_of(copy->srcMemoryType), ROW(copy, src, y, z),
+				       copy->WidthInBytes),
+			       NULL, row + 1 == rows);
+	}
 	return result;
+}
+
+CUresult sim_Memcpy2D(const CUDA_MEMCPY2D *copy)
+{
+	CUDA_MEMCPY3D box;
+
+	if (!copy)
+		return CUDA_ERROR_INVALID_VALUE;
+	box = vm_box_of(copy);
+	return sim_Memcpy3D(&box);
 }
 
 /* A graph's node is the address of its operation. NULL unless that is a copy, or a memset. */

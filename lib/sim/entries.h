@@ -166,6 +166,11 @@
 	X(MemAllocPitch, _v2, 3020, PLAIN, NO_CAPTURE, \
 	  (CUdeviceptr *, size_t *, size_t, size_t, unsigned int)) \
 	X(Memcpy2D, _v2, 3020, PTDS, CONTEXT, (const CUDA_MEMCPY2D *)) \
+	X(Memcpy3D, _v2, 3020, PTDS, CONTEXT, (const CUDA_MEMCPY3D *)) \
+	X(MemsetD2D8Async, , 3020, PTSZ, CONTEXT, \
+	  (CUdeviceptr, size_t, unsigned char, size_t, size_t, CUstream)) \
+	X(StreamWriteValue32, _v2, 11070, PTSZ, CONTEXT, \
+	  (CUstream, CUdeviceptr, uint32_t, unsigned int)) \
 	X(MemAllocAsync, , 11020, PTSZ, INIT, (CUdeviceptr *, size_t, CUstream)) \
 	X(MemAllocFromPoolAsync, , 11020, PTSZ, INIT, \
 	  (CUdeviceptr *, size_t, CUmemoryPool, CUstream)) \

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "driver/box.h"
 #include "preload/client.h"
 
 #define TENSOR (3 * MIB) /* so that tensors share pages */
@@ -108,11 +109,11 @@ static void decode(void)
 static void decode_one_block(void)
 {
 	size_t bytes = layer_count() * TENSOR;
-	CUdeviceptr block = allocate(bytes + bytes / 10);
+	CUdeviceptr block = allocate(bytes + bytes / 16);
 
 	for (size_t i = 0; i < layer_count(); i++)
 		tensors[i] = uploaded(block + i * TENSOR, TENSOR);
-	decode_with(layer_count(), block + bytes + bytes / 10 - 4096);
+	decode_with(layer_count(), block + bytes + bytes / 16 - 4096);
 }
 
 /* As a caching allocator does: tensors share blocks, and temporary blocks come and go. */
@@ -222,35 +223,97 @@ static void shrink(void)
 	verify_chunks(chunks);
 }
 
-/* One allocation that is larger than the device and RAM together. */
-static void giant(void)
-{
-	size_t size = wanted_bytes(), half = size / 2, pitch = 64 * KIB;
-	CUDA_MEMCPY2D rows = { .WidthInBytes = 1000, .Height = size / pitch };
-	char *expected = malloc(size), *found = malloc(size);
-	CUdeviceptr address = allocate(size);
+/* One allocation that is larger than the device and RAM together, and what it should hold. */
+struct giant {
+	CUdeviceptr address;
+	size_t size;
+	char *expected;
+};
 
-	CHECK(expected && found);
-	for (size_t i = 0; i < WORDS(size); i++)
-		((uint64_t *)expected)[i] = address + i;
-	OK(cu.MemcpyHtoD(address, expected, size));
-	verify(address, MIB, 0);
-	OK(cu.MemsetD32Async(address + 4, 0x07070707, half / 4, NULL));
-	memset(expected + 4, 7, half);
-	OK(cu.MemcpyDtoDAsync(address + 101, address + half + 101, half - 101, NULL));
-	memcpy(expected + 101, expected + half + 101, half - 101);
-	rows.srcMemoryType = CU_MEMORYTYPE_HOST, rows.srcHost = expected + half,
-	rows.srcPitch = 1000;
-	rows.dstMemoryType = CU_MEMORYTYPE_DEVICE, rows.dstDevice = address, rows.dstPitch = pitch;
-	OK(cu.Memcpy2D(&rows));
-	memcpy(found, expected + half, rows.Height * 1000);
-	for (size_t row = 0; row < rows.Height; row++)
-		memcpy(expected + row * pitch, found + row * 1000, 1000);
-	CHECK(cu.MemsetD8(address + 8, 0, size) == CUDA_ERROR_INVALID_VALUE);
-	OK(cu.MemcpyDtoH(found, address, size));
-	CHECK(memcmp(expected, found, size) == 0);
-	free(expected);
+static struct giant giant_begin(void)
+{
+	struct giant giant = { allocate(wanted_bytes()), wanted_bytes(), malloc(wanted_bytes()) };
+
+	CHECK(giant.expected);
+	for (size_t i = 0; i < WORDS(giant.size); i++)
+		((uint64_t *)giant.expected)[i] = giant.address + i;
+	OK(cu.MemcpyHtoD(giant.address, giant.expected, giant.size));
+	return giant;
+}
+
+static void giant_end(struct giant *giant)
+{
+	char *found = malloc(giant->size);
+
+	CHECK(found);
+	OK(cu.CtxSynchronize());
+	OK(cu.MemcpyDtoH(found, giant->address, giant->size));
+	CHECK(memcmp(giant->expected, found, giant->size) == 0);
+	free(giant->expected);
 	free(found);
+}
+
+static void giant_linear(void)
+{
+	struct giant giant = giant_begin();
+	size_t half = giant.size / 2, sizes[] = { half / 2, half / 2 };
+	CUdeviceptr at = giant.address;
+
+	verify(at, MIB, 0);
+	OK(cu.MemsetD32Async(at + 4, 0x07070707, half / 4, NULL));
+	memset(giant.expected + 4, 7, half);
+	OK(cu.MemcpyDtoDAsync(at + 101, at + half + 101, half - 101, NULL));
+	memcpy(giant.expected + 101, giant.expected + half + 101, half - 101);
+	OK(cu.StreamSynchronize(NULL));
+	OK(cu.MemcpyBatchAsync((CUdeviceptr[]){ at + half + half / 2, at + half },
+			       (CUdeviceptr[]){ at, at + half / 2 }, sizes, 2,
+			       &(CUmemcpyAttributes){ .srcAccessOrder = 1 }, &(size_t){ 0 }, 1,
+			       new_stream()));
+	memcpy(giant.expected + half + half / 2, giant.expected, half / 2);
+	memcpy(giant.expected + half, giant.expected + half / 2, half / 2);
+	CHECK(cu.MemsetD8(at + 8, 0, giant.size) == CUDA_ERROR_INVALID_VALUE);
+	giant_end(&giant);
+}
+
+static void giant_rows(void)
+{
+	enum { PITCH = 256 * KIB, WIDTH = 100 };
+	struct giant giant = giant_begin();
+	size_t rows = giant.size / PITCH;
+	char *source = malloc(rows * WIDTH);
+	CUDA_MEMCPY2D plane = { .srcMemoryType = CU_MEMORYTYPE_HOST,
+				.srcHost = source,
+				.srcPitch = WIDTH,
+				.dstMemoryType = CU_MEMORYTYPE_DEVICE,
+				.dstDevice = giant.address,
+				.dstPitch = PITCH,
+				.WidthInBytes = WIDTH,
+				.Height = rows };
+	CUDA_MEMCPY3D box = vm_box_of(&plane);
+
+	CHECK(source);
+	for (size_t i = 0; i < rows * WIDTH; i++)
+		source[i] = (char)(i % 251);
+	OK(cu.Memcpy2D(&plane));
+	/* Slices that are larger than a lease, and then smaller. */
+	for (size_t way = 1; way <= 2; way++) {
+		box.dstXInBytes = way * WIDTH;
+		box.Height = box.srcHeight = box.dstHeight = way == 1 ? rows / 2 : 3;
+		box.Depth = rows / box.Height;
+		OK(cu.Memcpy3D(&box));
+	}
+	OK(cu.MemsetD2D8Async(giant.address + 3 * WIDTH, PITCH, 9, WIDTH, rows, NULL));
+	for (size_t row = 0; row < rows; row++) {
+		char *expected = giant.expected + row * PITCH;
+
+		for (size_t way = 0; way <= 2; way++)
+			memcpy(expected + way * WIDTH, source + row * WIDTH, WIDTH);
+		memset(expected + 3 * WIDTH, 9, WIDTH);
+	}
+	OK(cu.StreamWriteValue32(NULL, giant.address + MIB, 0, 0));
+	memset(giant.expected + MIB, 0, sizeof(uint32_t));
+	giant_end(&giant);
+	free(source);
 }
 
 /* A kernel's one buffer is larger than the device. */
@@ -409,7 +472,8 @@ const struct scene named_scenes[] = {
 	{ "reused-segment", reused_segment },
 	{ "stray", stray },
 	{ "shrink", shrink },
-	{ "giant", giant },
+	{ "giant-linear", giant_linear },
+	{ "giant-rows", giant_rows },
 	{ "wide", wide },
 	{ "replay", replay },
 	{ "overflow-in-capture", overflow_in_capture },

@@ -27,6 +27,13 @@ test_any_mode_points_here() {
 	says err "try --access named"
 }
 
+test_steady_decode_writes_nothing_back_and_never_drains() {
+	for scene in decode decode-one-block decode-cached decode-segment; do
+		VMEM_SIM_MEMORY=48M play $scene --device-limit 48M --host-limit 96M
+		echo "$scene: $(cat "$scratch/out")"
+	done
+}
+
 test_stray_access_faults_and_names_the_remedy() {
 	play stray
 	[ "$(grep -c -e "--access any" "$scratch/err")" = 1 ] || fail "not one line of advice"
@@ -38,7 +45,11 @@ test_nothing_is_leased_while_all_fits() {
 	play shrink
 }
 
-test_transfers_larger_than_device_and_ram() { CLIENT_MIB=48 tight giant --validate; }
+test_transfers_larger_than_device_and_ram() {
+	CLIENT_MIB=48 tight giant-linear
+	CLIENT_MIB=48 tight giant-rows
+}
+
 test_launch_larger_than_the_device() { play wide; }
 test_capture_and_replay() { play replay; }
 test_first_overflow_during_a_capture() { play overflow-in-capture; }

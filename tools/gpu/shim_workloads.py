@@ -9,13 +9,56 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 WIDTH, LAYERS, BATCH = 8192, 32, 1024  # 8 GiB of fp32 weights
 WARM_STEPS, TIMED_STEPS = 8, 9
 
-# A step gives its result as a NumPy array, and so waits for it. The number is the peak in bytes.
-Workload = tuple[Callable[[], Any], Callable[[], int]]
+
+class Phase(NamedTuple):
+    seconds: float
+    touched: int  # bytes
+    dirty: bool
+
+
+class Workload(NamedTuple):
+    step: Callable[[], Any]  # It gives its result as a NumPy array, and so waits for it.
+    peak: Callable[[], int]  # bytes
+    phases: Callable[[], list[Phase]] = list  # of the last step, if it has several
+
+
+def training(model: Any, x: Any) -> Workload:
+    import torch
+
+    optimizer = torch.optim.AdamW(model.parameters())
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(4)]
+    weights = sum(parameter.nbytes for parameter in model.parameters())
+    activations = 0
+
+    def step() -> Any:
+        nonlocal activations
+        optimizer.zero_grad()
+        before = torch.cuda.memory_allocated()
+        marks[0].record()
+        y = model(x)
+        loss = (y - x).square().mean()
+        activations = torch.cuda.memory_allocated() - before
+        marks[1].record()
+        loss.backward()
+        marks[2].record()
+        optimizer.step()
+        marks[3].record()
+        return y[0].detach().cpu().numpy()
+
+    def phases() -> list[Phase]:
+        forward, backward, update = (marks[i].elapsed_time(marks[i + 1]) / 1e3 for i in range(3))
+        return [
+            Phase(forward, weights + activations, False),
+            Phase(backward, 2 * weights + activations, True),
+            Phase(update, torch.cuda.max_memory_allocated(), True),
+        ]
+
+    return Workload(step, torch.cuda.max_memory_reserved, phases)
 
 
 def torch_stack(mode: str) -> Workload:
@@ -32,16 +75,7 @@ def torch_stack(mode: str) -> Workload:
     x = torch.randn(BATCH, WIDTH, device="cuda")
     peak = torch.cuda.max_memory_reserved
     if mode == "training":
-        optimizer = torch.optim.AdamW(model.parameters())
-
-        def train() -> Any:
-            optimizer.zero_grad()
-            y = model(x)
-            (y - x).square().mean().backward()
-            optimizer.step()
-            return y[0].detach().cpu().numpy()
-
-        return train, peak
+        return training(model, x)
     torch.set_grad_enabled(False)
     if mode == "graph":
         model(x)
@@ -53,9 +87,9 @@ def torch_stack(mode: str) -> Workload:
             graph.replay()
             return out[0].cpu().numpy()
 
-        return replay, peak
+        return Workload(replay, peak)
     forward = torch.compile(model) if mode == "compile" else model
-    return lambda: forward(x)[0].cpu().numpy(), peak
+    return Workload(lambda: forward(x)[0].cpu().numpy(), peak)
 
 
 def array_stack(library: str) -> Workload:
@@ -74,11 +108,11 @@ def array_stack(library: str) -> Workload:
             x = xp.tanh(x @ weight)
         return numpy.array(x[0].tolist())
 
-    return step, lambda: (LAYERS + 1) * seed.nbytes
+    return Workload(step, lambda: (LAYERS + 1) * seed.nbytes)
 
 
-def llama(tokens: int) -> Workload:
-    """Llama-3-8B's shape, with random bf16 weights."""
+def llama(tokens: int, loaded: bool = False) -> Workload:
+    """Llama-3-8B's shape, with random bf16 weights: made on the GPU, or `loaded` into one block."""
     import torch
     from torch.nn.functional import linear, rms_norm, scaled_dot_product_attention, silu
 
@@ -88,12 +122,19 @@ def llama(tokens: int) -> Workload:
 
     def matrix(rows: int, columns: int) -> Any:
         empty = torch.empty(rows, columns, device="cuda", dtype=torch.bfloat16)
-        return empty.normal_(std=0.02)
+        return empty.normal_(std=0.02).to("cpu" if loaded else "cuda")
 
     shapes = [(hidden, hidden), (kv, hidden), (kv, hidden), (hidden, hidden)]
     shapes += [(inner, hidden), (inner, hidden), (hidden, inner)]
     layers = [[matrix(*shape) for shape in shapes] for _ in range(32)]
     output, prompt = matrix(vocabulary, hidden), matrix(tokens, hidden)
+    if loaded:
+        # As from_pretrained() does, it leaves the allocator one block for every weight.
+        torch.cuda.empty_cache()
+        total = output.nbytes + sum(weight.nbytes for layer in layers for weight in layer)
+        torch.empty(total, device="cuda", dtype=torch.uint8)
+        layers = [[weight.cuda() for weight in layer] for layer in layers]
+        output, prompt = output.cuda(), prompt.cuda()
 
     def step() -> Any:
         x = prompt
@@ -106,16 +147,25 @@ def llama(tokens: int) -> Workload:
             x = x + linear(silu(linear(y, gate)) * linear(y, up), down)
         return linear(x[-1], output).float().cpu().numpy()
 
-    return step, torch.cuda.max_memory_reserved
+    return Workload(step, torch.cuda.max_memory_reserved)
 
 
-def link() -> Workload:
-    """A step is one copy from pinned RAM; the number is its size."""
+def link(both_ways: bool) -> Workload:
+    """A step is one copy from pinned RAM, alone or beside one the other way; `peak` is its size."""
     import torch
 
-    host = torch.zeros(1 << 30, dtype=torch.uint8).pin_memory()
-    device = host.cuda()
-    return lambda: device.copy_(host)[:1].cpu().numpy(), host.numel
+    source, sink = (torch.zeros(1 << 30, dtype=torch.uint8).pin_memory() for _ in range(2))
+    arriving, leaving, back = source.cuda(), source.cuda(), torch.cuda.Stream()
+
+    def step() -> Any:
+        if both_ways:
+            with torch.cuda.stream(back):
+                sink.copy_(leaving, non_blocking=True)
+        arriving.copy_(source, non_blocking=True)
+        torch.cuda.synchronize()
+        return sink[:1].numpy()
+
+    return Workload(step, source.numel)
 
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {
@@ -124,12 +174,14 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "cupy": partial(array_stack, "cupy"),
     "decode": partial(llama, 1),
     "prefill": partial(llama, 8192),
-    "link": link,
+    "loaded decode": partial(llama, 1, True),
+    "link": partial(link, False),
+    "link both ways": partial(link, True),
 }
 
 
 def main() -> None:
-    step, peak = WORKLOADS[sys.argv[1]]()
+    step, peak, phases = WORKLOADS[sys.argv[1]]()
     digest, seconds = hashlib.sha256(), []
     for _ in range(WARM_STEPS + TIMED_STEPS):
         start = time.perf_counter()
@@ -137,7 +189,8 @@ def main() -> None:
         seconds.append(time.perf_counter() - start)
         digest.update(result.tobytes())
     median = statistics.median(seconds[WARM_STEPS:])
-    print(json.dumps({"digest": digest.hexdigest(), "seconds": median, "bytes": peak()}))
+    figures = {"digest": digest.hexdigest(), "seconds": median, "bytes": peak()}
+    print(json.dumps(figures | {"phases": phases() or [Phase(median, peak(), False)]}))
 
 
 if __name__ == "__main__":

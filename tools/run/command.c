@@ -156,7 +156,8 @@ int run_main(int argc, char **argv)
 
 	if (!flags_parse(&usage, argc, argv, &arguments, &status))
 		return status;
-	if (settle_path(VM_SET_RECORD) || settle_path(VM_SET_STATS) || vm_spill_dirs_anchor())
+	if (settle_path(VM_SET_RECORD) || settle_path(VM_SET_STATS) || settle_path(VM_SET_TRACE) ||
+	    vm_spill_dirs_anchor())
 		return command_misused(usage.command);
 	report = open_report();
 	if (preload() || child_run(arguments.command, &status))
