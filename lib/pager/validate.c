@@ -109,6 +109,20 @@ static int check_page(const struct vm_page *page, struct census *census)
 	return check_copies(page, census);
 }
 
+/* No copy is under way to or from the frame behind an address, and writes there are expected. */
+static int check_guard(const struct vm_mapping *mapping)
+{
+	const struct vm_frame *frame = mapping->frame;
+	const struct vm_page *page = mapping->page;
+
+	/* Else it is a discarded page's, and waits to be unmapped. */
+	if (frame != page->frame && frame != page->host)
+		return 0;
+	REQUIRE(vm_fence_covers(NULL, frame->filled) && vm_fence_covers(NULL, frame->drained));
+	REQUIRE(frame == page->host ? page->in_place : vm_page_open_to_writes(page));
+	return 0;
+}
+
 static int check_mapping(const struct vmem *vm, const struct vm_mapping *mapping,
 			 struct census *census)
 {
@@ -122,8 +136,8 @@ static int check_mapping(const struct vmem *vm, const struct vm_mapping *mapping
 	/* Only an address that is still being made to stand may be out of a frozen GPU's reach. */
 	REQUIRE(!vm->standing.frozen || !vm_list_linked(&mapping->as_unreached) ||
 		mapping->region->users);
-	REQUIRE(!vm->guarded || !vm_mapping_current(mapping) || page->in_place ||
-		vm_page_open_to_writes(page));
+	if (vm->guarded && mapping->frame && check_guard(mapping))
+		return -EIO;
 	census->hinted += mapping->hinted ? page->size : 0;
 	census->mappings += !!mapping->frame;
 	return mapping == vm_page_first_mapping(page) ? check_page(page, census) : 0;

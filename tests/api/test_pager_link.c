@@ -61,12 +61,12 @@ static void an_older_driver_gets_single_copies(void **state)
 	library_driver->MemcpyBatchAsync = cu->MemcpyBatchAsync;
 }
 
-static atomic_bool held_up;
+static atomic_bool gated;
 
 static CUresult gated_copy_out(void *to, CUdeviceptr from, size_t size, CUstream stream)
 {
 	queue_gate(&(struct stream){ .handle = stream });
-	held_up = true;
+	gated = true;
 	return cu->MemcpyDtoHAsync(to, from, size, stream);
 }
 
@@ -92,7 +92,7 @@ static void a_page_comes_in_while_another_goes_out(void **state)
 	assert_eventually(!sim || !sim->is_mapped((uintptr_t)region + 2 * PAGE));
 	library_driver->MemcpyDtoHAsync = gated_copy_out;
 	assert_int_equal(pthread_create(&thread, NULL, move_out, region + PAGE), 0);
-	assert_eventually(held_up);
+	assert_eventually(gated);
 	expect_pages(region, 1, 1);
 	open_gate();
 	assert_int_equal(pthread_join(thread, NULL), 0);

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Pages that need not be copied out: those that have not changed, and those that are zeros. */
+#include <pthread.h>
+
 #include "support/pager.h"
+#include "support/pager_tap.h"
 
 static void touch_without_writing(char *addr, size_t pages, unsigned int version)
 {
@@ -130,6 +133,32 @@ static void a_doubted_copy_gives_way_and_never_reaches_the_disk(void **state)
 	expect_pages(busy, 3, 2);
 }
 
+static void *move_out(void *page)
+{
+	advise_pages(page, 1, VMEM_ADVISE_HOST);
+	return NULL;
+}
+
+static void a_write_is_not_overruled_by_a_survey_that_came_before_it(void **state)
+{
+	pthread_t thread;
+	char *page;
+
+	open_pager(2, 2, 0);
+	page = reserve_pages(1);
+	write_pages(page, 1, 1);
+	assert_ok(advise_pages(page, 1, VMEM_ADVISE_HOST));
+	touch_without_writing(page, 1, 1);
+	slow_down(KERNELS);
+	assert_int_equal(pthread_create(&thread, NULL, move_out, page), 0);
+	assert_eventually(held_up());
+	speed_up();
+	write_pages(page, 1, 2);
+	assert_int_equal(pthread_join(thread, NULL), 0);
+	assert_ok(advise_pages(page, 1, VMEM_ADVISE_HOST));
+	expect_pages(page, 1, 2);
+}
+
 static void a_failed_survey_loses_nothing(void **state)
 {
 	char *region;
@@ -154,8 +183,10 @@ int main(void)
 		pager_test(zero_pages_take_no_room),
 		pager_test(one_byte_among_zeros_is_stored),
 		pager_test(a_doubted_copy_gives_way_and_never_reaches_the_disk),
+		pager_test(a_write_is_not_overruled_by_a_survey_that_came_before_it),
 		pager_test(a_failed_survey_loses_nothing),
 	};
 
-	return run_pager_tests(tests);
+	apply_test_filter();
+	return cmocka_run_group_tests(tests, tap_setup, gpu_teardown);
 }

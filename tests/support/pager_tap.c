@@ -50,6 +50,17 @@ static CUresult fill_words(CUdeviceptr to, unsigned int word, size_t count, CUst
 	return cu->MemsetD32Async(to, word, count, stream);
 }
 
+static CUresult launch(CUfunction function, unsigned int x, unsigned int y, unsigned int z,
+		       unsigned int block_x, unsigned int block_y, unsigned int block_z,
+		       unsigned int shared, CUstream stream, void **params, void **extra)
+{
+	CUresult result = cu->LaunchKernel(function, x, y, z, block_x, block_y, block_z, shared,
+					   stream, params, extra);
+
+	hold_up(KERNELS, stream);
+	return result;
+}
+
 /* It reads the gaps between variables too, which AddressSanitizer would object to. */
 __attribute__((no_sanitize("address"))) static struct vm_cuda *find_table(uintptr_t start,
 									  size_t size)
@@ -96,6 +107,7 @@ int tap_setup(void **state)
 	library_driver->MemcpyDtoHAsync = copy_out;
 	library_driver->MemsetD8Async = fill_bytes;
 	library_driver->MemsetD32Async = fill_words;
+	library_driver->LaunchKernel = launch;
 	cu = &real;
 	return 0;
 }
@@ -104,6 +116,11 @@ void slow_down(unsigned int work)
 {
 	stalls = 0;
 	slowed = work;
+}
+
+unsigned int held_up(void)
+{
+	return stalls;
 }
 
 unsigned int speed_up(void)

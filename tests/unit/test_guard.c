@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* A guarded pager: work that holds no lease faults or is right, and no write is lost. */
+#include <unistd.h>
+
 #include "pager/client.h"
 #include "pager/standing.h"
 #include "support/pager.h"
@@ -77,27 +79,144 @@ static void an_address_is_mapped_only_after_its_copy(void **state)
 
 static const char *watched;
 static unsigned int copies_while_mapped, watched_copies;
+static struct vm_cuda unwatched;
 
-static CUresult watch_copy_out(void *to, CUdeviceptr from, size_t size, CUstream stream)
+static void note_copy(void)
 {
 	watched_copies++;
 	copies_while_mapped += sim->is_mapped((uintptr_t)watched);
+}
+
+static CUresult watch_copy_out(void *to, CUdeviceptr from, size_t size, CUstream stream)
+{
+	note_copy();
 	return cu->MemcpyDtoHAsync(to, from, size, stream);
+}
+
+static CUresult watch_copy_in(CUdeviceptr to, const void *from, size_t size, CUstream stream)
+{
+	note_copy();
+	return cu->MemcpyHtoDAsync(to, from, size, stream);
+}
+
+/* The mover must be idle, here and below. */
+static void watch(const char *page)
+{
+	watched = page;
+	watched_copies = copies_while_mapped = 0;
+	unwatched = *library_driver;
+	library_driver->MemcpyDtoHAsync = watch_copy_out;
+	library_driver->MemcpyHtoDAsync = watch_copy_in;
+}
+
+static void assert_one_copy_while_unmapped(void)
+{
+	library_driver->MemcpyDtoHAsync = unwatched.MemcpyDtoHAsync;
+	library_driver->MemcpyHtoDAsync = unwatched.MemcpyHtoDAsync;
+	assert_int_equal(watched_copies, 1);
+	assert_int_equal(copies_while_mapped, 0);
 }
 
 static void an_address_is_unmapped_before_its_copy(void **state)
 {
-	__typeof__(library_driver->MemcpyDtoHAsync) usual = library_driver->MemcpyDtoHAsync;
 	char *page;
 
 	skip_unless_sim();
-	watched = page = open_guarded(2, 2, 0, 1);
+	page = open_guarded(2, 2, 0, 1);
 	write_pages(page, 1, 1);
-	library_driver->MemcpyDtoHAsync = watch_copy_out;
+	watch(page);
 	assert_ok(advise_pages(page, 1, VMEM_ADVISE_HOST));
-	library_driver->MemcpyDtoHAsync = usual;
-	assert_int_equal(watched_copies, 1);
-	assert_int_equal(copies_while_mapped, 0);
+	assert_one_copy_while_unmapped();
+}
+
+/* The last of three pages, mapped to RAM; the device is empty, and its work is slow to end. */
+static char *page_used_in_ram(void)
+{
+	char *region = open_guarded(2, 4, 4, 3);
+	struct vmem_span all = { .addr = region, .size = 3 * PAGE, .access = VMEM_READ };
+	struct vmem_lease *lease;
+
+	assert_ok(vm_acquire_anywhere(vm, &all, 1, s1->handle, &lease));
+	queue_stall(s1->handle);
+	queue_version(s1, region + 2 * PAGE, 1, 1);
+	assert_ok(vmem_release(lease));
+	assert_ok(advise_pages(region, 2, VMEM_ADVISE_DISCARD));
+	return region + 2 * PAGE;
+}
+
+static void an_address_in_ram_is_unmapped_before_its_copy(void **state)
+{
+	char *page;
+
+	skip_unless_sim();
+	page = page_used_in_ram();
+	watch(page);
+	expect_pages(page, 1, 1);
+	assert_one_copy_while_unmapped();
+}
+
+static void an_address_in_ram_is_unmapped_before_it_is_spilled(void **state)
+{
+	char *page;
+
+	page = page_used_in_ram();
+	/* The validator watches the order. */
+	assert_ok(advise_pages(page, 1, VMEM_ADVISE_DISK));
+	expect_pages(page, 1, 1);
+}
+
+/*
+ * A write during the copy would leave RAM with bytes that the fingerprint does not describe. That
+ * shows once the page has changed back, and is taken for clean.
+ */
+static void a_page_is_not_mapped_again_during_its_copy_out(void **state)
+{
+	char *region = open_guarded(2, 8, 0, 6);
+
+	slow_down(COPIES_OUT);
+	for (unsigned int i = 0; i < 6; i++) {
+		char *page = region + i * PAGE;
+		uint64_t before;
+
+		write_pages(page, 1, 1);
+		/* Under pressure, the mover writes a page back while it is still resident. */
+		before = stats().moved_bytes.to_host;
+		for (int polls = 0; polls < 100 && stats().moved_bytes.to_host == before; polls++)
+			usleep(200);
+		write_under_read_leases(page, 1, 2);
+		queue_stall(s1->handle);
+		queue_stall(s1->handle);
+		write_under_read_leases(page, 1, 1);
+	}
+	assert_true(speed_up());
+	assert_ok(advise_pages(region, 6, VMEM_ADVISE_HOST));
+	expect_pages(region, 6, 1);
+}
+
+static void overwriting_keeps_the_old_bytes_for_stray_readers(void **state)
+{
+	char *page = open_guarded(2, 2, 0, 1);
+	struct vmem_lease *lease;
+
+	write_pages(page, 1, 1);
+	assert_ok(advise_pages(page, 1, VMEM_ADVISE_HOST));
+	lease = lease_pages(page, 1, VMEM_OVERWRITE, s1);
+	queue_expect_version(s2, page, 1, 1);
+	settle();
+	assert_ok(vmem_release(lease));
+}
+
+static void a_zero_page_stands_in_ram_as_zeros(void **state)
+{
+	char *region = open_guarded(2, 4, 0, 3);
+
+	write_pages(region + 2 * PAGE, 1, 1);
+	assert_ok(advise_pages(region + 2 * PAGE, 1, VMEM_ADVISE_HOST));
+	write_pages(region + 2 * PAGE, 1, 0);
+	assert_ok(advise_pages(region + 2 * PAGE, 1, VMEM_ADVISE_HOST));
+	assert_ok(vm_stand(vm, region, 3 * PAGE));
+	assert_ok(vm_freeze(vm));
+	queue_expect_version(s1, region + 2 * PAGE, 1, 0);
 }
 
 static void pages_used_in_ram_come_and_go(void **state)
@@ -159,6 +278,11 @@ int main(void)
 		pager_test(a_steady_sweep_writes_nothing),
 		pager_test(an_address_is_mapped_only_after_its_copy),
 		pager_test(an_address_is_unmapped_before_its_copy),
+		pager_test(an_address_in_ram_is_unmapped_before_its_copy),
+		pager_test(an_address_in_ram_is_unmapped_before_it_is_spilled),
+		pager_test(a_page_is_not_mapped_again_during_its_copy_out),
+		pager_test(overwriting_keeps_the_old_bytes_for_stray_readers),
+		pager_test(a_zero_page_stands_in_ram_as_zeros),
 		pager_test(pages_used_in_ram_come_and_go),
 		pager_test(standing_pages_that_did_not_change_are_not_written_again),
 		pager_test(aliases_are_refused),
