@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* A guarded pager: work that holds no lease faults or is right, and no write is lost. */
-#include <unistd.h>
-
-#include "pager/client.h"
+#include "pager/mover.h"
 #include "pager/standing.h"
 #include "support/pager.h"
 #include "support/pager_tap.h"
@@ -165,32 +163,41 @@ static void an_address_in_ram_is_unmapped_before_it_is_spilled(void **state)
 	expect_pages(page, 1, 1);
 }
 
-/*
- * A write during the copy would leave RAM with bytes that the fingerprint does not describe. That
- * shows once the page has changed back, and is taken for clean.
- */
+/* Does what the mover would under pressure: queues a resident page's copy out, ahead of need. */
+static void write_back(char *addr)
+{
+	struct vm_page *page;
+	int step;
+
+	vm_mover_stop(vm);
+	pthread_mutex_lock(&vm->lock);
+	page = vm_mapping_at(vm, (uintptr_t)addr)->page;
+	do {
+		vm->fences.round++;
+		step = vm_clean(vm, page, VM_TIDYING);
+	} while (step == VM_MOVED || step == VM_WAIT);
+	vm_lane_flush(vm, &vm->out);
+	vm->mover.running = vm->mover.stopping = false;
+	pthread_mutex_unlock(&vm->lock);
+	assert_int_equal(step, VM_DONE);
+	assert_ok(vm_mover_start(vm));
+}
+
+/* A write during the copy would leave RAM with bytes that the fingerprint does not describe. */
 static void a_page_is_not_mapped_again_during_its_copy_out(void **state)
 {
-	char *region = open_guarded(2, 8, 0, 6);
+	char *page = open_guarded(2, 2, 0, 1);
 
+	write_pages(page, 1, 1);
 	slow_down(COPIES_OUT);
-	for (unsigned int i = 0; i < 6; i++) {
-		char *page = region + i * PAGE;
-		uint64_t before;
-
-		write_pages(page, 1, 1);
-		/* Under pressure, the mover writes a page back while it is still resident. */
-		before = stats().moved_bytes.to_host;
-		for (int polls = 0; polls < 100 && stats().moved_bytes.to_host == before; polls++)
-			usleep(200);
-		write_under_read_leases(page, 1, 2);
-		queue_stall(s1->handle);
-		queue_stall(s1->handle);
-		write_under_read_leases(page, 1, 1);
-	}
-	assert_true(speed_up());
-	assert_ok(advise_pages(region, 6, VMEM_ADVISE_HOST));
-	expect_pages(region, 6, 1);
+	write_back(page);
+	assert_int_equal(speed_up(), 1);
+	write_under_read_leases(page, 1, 2);
+	queue_stall(s1->handle);
+	queue_stall(s1->handle);
+	write_under_read_leases(page, 1, 1);
+	assert_ok(advise_pages(page, 1, VMEM_ADVISE_HOST));
+	expect_pages(page, 1, 1);
 }
 
 static void overwriting_keeps_the_old_bytes_for_stray_readers(void **state)
