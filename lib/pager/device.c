@@ -3,6 +3,7 @@
 #include "pager/mover.h"
 
 #define VICTIM_LOOKS 8
+#define STUCK_NS 100000000
 /* Loads after which a page stays with its home, even one that is refilled too soon. */
 #define RESTLESS_LOADS 3
 
@@ -94,6 +95,27 @@ static struct vm_page *unwanted_zeros(struct vmem *vm)
 	return NULL;
 }
 
+/* A kernel may be waiting for the very launch that wants its page's frame. */
+static struct vm_entry *pass_if_stuck(struct vmem *vm, struct vm_entry *victim)
+{
+	struct vm_mover *mover = &vm->mover;
+	struct vm_entry *entry = victim;
+
+	if (!victim || !lingers(vm, page_of(victim)))
+		return victim;
+	if (mover->lingerer != victim || mover->lingerer_use != victim->last_use) {
+		mover->lingerer = victim;
+		mover->lingerer_use = victim->last_use;
+		mover->lingers_since = vm_now_ns();
+	}
+	if (vm_now_ns() - mover->lingers_since < STUCK_NS)
+		return victim;
+	/* One that waits only for its survey will soon be free. */
+	while (entry && !page_of(entry)->survey && lingers(vm, page_of(entry)))
+		entry = vm_level_victim(&vm->device_level, entry, VM_DEMANDED);
+	return entry ?: victim;
+}
+
 /* The policy's choice; or one close behind it whose frame is of use at once. */
 static struct vm_page *choose_victim(struct vmem *vm, uint32_t size, enum vm_urgency urgency)
 {
@@ -107,6 +129,8 @@ static struct vm_page *choose_victim(struct vmem *vm, uint32_t size, enum vm_urg
 			return page_of(entry);
 	}
 	entry = vm_level_victim(&vm->device_level, NULL, urgency);
+	if (urgency == VM_DEMANDED)
+		entry = pass_if_stuck(vm, entry);
 	return entry || urgency != VM_HINTED ? page_of(entry) : unwanted_zeros(vm);
 }
 

@@ -240,6 +240,10 @@ struct vmem {
 		const struct vm_mapping *first_fault;
 		struct vm_frame *in_hand; /* a host frame that it is copying into */
 		uint64_t cautious_until;  /* in ns: guesses pause after one has failed */
+		/* The victim whose work a caller waits for, only ever compared. */
+		const struct vm_entry *lingerer;
+		uint64_t lingerer_use;
+		uint64_t lingers_since; /* in ns */
 	} mover;
 
 	struct vm_watch watch;
