@@ -24,9 +24,6 @@ void vm_lease_on_release(struct vmem_lease *lease, void (*ended)(void *arg), voi
  */
 int vm_share(struct vmem *vm, void *to, const void *from, size_t size);
 
-/* Whether another address names the page at @addr. */
-bool vm_is_shared(struct vmem *vm, const void *addr);
-
 /* As vmem_prefetch(), which asks for now: hints are served by deadline, in vm_now_ns() terms. */
 int vm_prefetch_by(struct vmem *vm, const struct vmem_span *spans, size_t count,
 		   uint64_t deadline_ns);

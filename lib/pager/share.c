@@ -76,19 +76,6 @@ int vm_share(struct vmem *vm, void *to, const void *from, size_t size)
 	return err;
 }
 
-bool vm_is_shared(struct vmem *vm, const void *addr)
-{
-	const struct vm_mapping *mapping;
-	bool shared;
-
-	if (vm_enter(vm))
-		return false;
-	mapping = vm_mapping_at(vm, (uintptr_t)addr);
-	shared = mapping && vm_page_shared(mapping->page);
-	pthread_mutex_unlock(&vm->lock);
-	return shared;
-}
-
 int vm_residence(struct vmem *vm, const void *addr, size_t size, struct vmem_tier_bytes *bytes)
 {
 	struct vm_range range = { 0 };

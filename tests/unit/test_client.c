@@ -64,7 +64,7 @@ static void a_page_lasts_while_any_address_names_it(void **state)
 	write_word(second, 2);
 	assert_ok(vm_share(vm, second, first, PAGE));
 	assert_ok(vm_share(vm, second + PAGE, second, PAGE));
-	assert_true(vm_is_shared(vm, first));
+	assert_int_equal(stats().stored_bytes, PAGE);
 	write_word(second + PAGE, 3);
 	expect_word(first, 3);
 	assert_ok(advise_pages(second, 1, VMEM_ADVISE_DISCARD));
@@ -72,7 +72,6 @@ static void a_page_lasts_while_any_address_names_it(void **state)
 	assert_ok(advise_pages(first, 1, VMEM_ADVISE_DISK));
 	assert_int_equal(residence(second, 2).disk, PAGE);
 	assert_ok(vmem_unreserve(vm, first));
-	assert_false(vm_is_shared(vm, second + PAGE));
 	expect_word(second + PAGE, 3);
 	assert_int_equal(stats().stored_bytes, PAGE);
 }
