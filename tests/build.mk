@@ -3,7 +3,8 @@
 # shared library, and take only the driver's table and the base helpers from the objects.
 
 # The selftests and tests/guest/ need the module: they run in a guest, under `make test-kmod`.
-test_sources = $(filter-out tests/selftests/% tests/guest/%,$(wildcard tests/*/test_*.$(1)))
+test_sources = $(filter-out tests/selftests/% tests/guest/% tests/install/%,\
+	$(wildcard tests/*/test_*.$(1)))
 TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(call test_sources,c))
 TEST_SUPPORT := $(BUILD)/obj/support.a
 TEST_LIBS := -lcmocka $(LIB_LIBS)

@@ -10,10 +10,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <vmem/vmem.h>
 
 #include "base/error.h"
 #include "base/settings.h"
 #include "base/util.h"
+
+#pragma weak vmem_version
 
 #define USE_SIM "to run on the simulated driver, pass --sim or set VMEM_SIM=1"
 
@@ -49,13 +52,13 @@ static vm_symbol_lookup *find_lookup(void)
 	return lookup ?: dlsym;
 }
 
-/* The directory of the library or program that this code is linked into. */
-static bool own_directory(char directory[PATH_MAX])
+/* The directory of the library or program that holds @address. */
+static bool directory_of(const void *address, char directory[PATH_MAX])
 {
 	struct link_map *map;
 	Dl_info info;
 
-	if (!dladdr1(&loaded, &info, (void **)&map, RTLD_DL_LINKMAP) ||
+	if (!dladdr1(address, &info, (void **)&map, RTLD_DL_LINKMAP) ||
 	    !realpath(map->l_name[0] ? map->l_name : "/proc/self/exe", directory))
 		return false;
 	*strrchr(directory, '/') = '\0';
@@ -64,11 +67,12 @@ static bool own_directory(char directory[PATH_MAX])
 
 static int open_simulator(void **library)
 {
-	/* From lib/, from bin/, and from a test program. */
+	/* From a library, and from a test program that links none. */
 	static const char *const routes[] = { ".", "../lib", "../../lib" };
 	char directory[PATH_MAX], path[PATH_MAX + 64];
 
-	if (!own_directory(directory))
+	/* What links libvmem has a copy of this code, and may be installed anywhere. */
+	if (!directory_of(vmem_version ? (const void *)vmem_version() : &loaded, directory))
 		return vm_fail(ENODEV, "cannot find the simulated driver: is /proc mounted?");
 	for (size_t i = 0; i < ARRAY_SIZE(routes); i++) {
 		snprintf(path, sizeof(path), "%s/%s/vmem/sim/libcuda.so.1", directory, routes[i]);

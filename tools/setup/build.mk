@@ -32,8 +32,6 @@ fi; \
 echo 'Building...'; $(MAKE) $(QUIETLY) NVCC="$$nvcc" all || exit
 endef
 
-BENCHES ?= attention paging growth disk
-
 .PHONY: demo bench
 
 demo:
@@ -42,5 +40,4 @@ demo:
 
 bench:
 	@$(INSTALL_NEEDED) build bench
-	+@$(BUILD_FOR_THIS_MACHINE); status=0; \
-	for name in $(BENCHES); do echo; $(VMEM) bench $$name || status=1; done; exit $$status
+	+@$(BUILD_FOR_THIS_MACHINE); $(VMEM) bench $(if $(BENCHES),--only '$(BENCHES)')

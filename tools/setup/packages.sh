@@ -2,6 +2,11 @@
 # SPDX-License-Identifier: MIT
 # Installs what the named groups of the table below need and the machine lacks, on Debian
 # or Ubuntu, as root or through sudo. Anywhere else, or with INSTALL_PACKAGES=0, it only names it.
+#
+#   packages.sh GROUP...
+#   packages.sh --list GROUP...   prints their packages, present or not
+#
+# With UNPACK_PACKAGES_INTO=DIR it installs nothing and needs no root: libraries are unpacked there.
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -42,6 +47,16 @@ table() {
 		sparse   sparse            program sparse
 		sparse   perl              program perl
 		bench    fio               program fio
+		deb      debhelper         program dh
+		deb      dh-dkms           program dh_dkms
+		deb      dh-python         program dh_python3
+		abi      abigail-tools     program abidw
+		abi      python3           program python3
+		install  git               program git
+		install  lintian           program lintian
+		install  pkgconf           program pkg-config
+		root     debootstrap       program debootstrap
+		manual   scdoc             program scdoc
 	EOF
 }
 
@@ -68,6 +83,8 @@ missing() {
 give_up() {
 	echo "$1" >&2
 	echo "On Debian or Ubuntu, run: sudo apt-get install$packages" >&2
+	[ -z "${UNPACK_PACKAGES_INTO:-}" ] ||
+		echo "With no root, install a wheel from another machine: see docs/install.md." >&2
 	exit 1
 }
 
@@ -75,11 +92,35 @@ apt_get() {
 	$sudo env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@"
 }
 
+# Each -dev package, and the one of the same version that has its shared library.
+unpack() (
+	mkdir -p "$UNPACK_PACKAGES_INTO" && cd "$UNPACK_PACKAGES_INTO" || exit
+	for package in $packages; do
+		case $package in
+		libc6-dev | [!l]*) exit 1 ;;
+		esac
+		library=$(apt-cache show --no-all-versions "$package" |
+			sed -n 's/^Depends:.*\<\(lib[^ ,]*\) (= .*/\1/p')
+		apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$package" "$library" || exit
+	done
+	for file in *.deb; do
+		dpkg --extract "$file" . || exit
+	done
+)
+
+if [ "$1" = --list ]; then
+	table | awk -v groups=" $* " 'index(groups, " " $1 " ") { print $2 }'
+	exit
+fi
 packages=$(missing "$@")
 [ -n "$packages" ] || exit 0
 
 if [ "${INSTALL_PACKAGES:-1}" = 0 ] || ! command -v apt-get >/dev/null; then
 	give_up "Missing packages:$packages"
+fi
+if [ -n "${UNPACK_PACKAGES_INTO:-}" ]; then
+	unpack || give_up "Missing packages:$packages"
+	exit
 fi
 sudo=
 if [ "$(id -u)" != 0 ]; then

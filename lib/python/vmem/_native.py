@@ -4,13 +4,13 @@
 import ctypes
 import functools
 import os
-import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ._abi import FUNCTIONS, KINDS, unsigned
+from ._layout import directory
 
 NATIVE = "vmem/libvmem-python.so"
 
@@ -24,19 +24,14 @@ class ClosedError(ValueError):
 
 
 def library_path() -> Path:
-    package = Path(__file__).resolve().parent
-    if chosen := os.environ.get("VMEM_LIBRARY_DIR"):
-        places = [Path(chosen).resolve()]
-    else:  # In a wheel, in a checkout, and installed.
-        places = [package / "lib", package.parent.parent.parent / "build/lib"]
-        places += [Path(sys.prefix, "lib"), Path("/usr/local/lib"), Path("/usr/lib")]
-    for place in places:
-        if (place / NATIVE).exists():
-            return place / NATIVE
-    raise ImportError(
-        f"{NATIVE} is not in {', '.join(map(str, places))}: "
-        "run make, or set VMEM_LIBRARY_DIR to the directory of libvmem.so.0"
-    )
+    chosen = os.environ.get("VMEM_LIBRARY_DIR")
+    path = (Path(chosen).resolve() if chosen else directory("lib")) / NATIVE
+    if not path.exists():
+        raise ImportError(
+            f"there is no {path}: "
+            "run make, or set VMEM_LIBRARY_DIR to the directory of libvmem.so.0"
+        )
+    return path
 
 
 def _raiser(cause: Callable[[], bytes]) -> Callable[[int], None]:

@@ -1,0 +1,15 @@
+# SPDX-License-Identifier: MIT
+"""Where the libraries and the command that belong to this copy of the package are."""
+
+import os
+from pathlib import Path
+
+
+def directory(kind: str) -> Path:
+    """That of "bin" or of "lib". Installing records the way to each; a checkout has build/."""
+    package = Path(__file__).resolve().parent
+    record = package / "_layout.txt"
+    if not record.exists():
+        return package.parents[2] / "build" / kind
+    ways = dict(line.split("=", 1) for line in os.fsdecode(record.read_bytes()).splitlines())
+    return Path(os.path.normpath(package / ways[kind]))
