@@ -9,6 +9,7 @@
 #include "pager/leasing.h"
 #include "pager/stall.h"
 #include "preload/handlers.h"
+#include "preload/mode.h"
 
 #define SHUT 0x80000000U
 #define FIRST_PATIENCE (100 * SHIM_MS)
@@ -77,6 +78,11 @@ static int open_gate(void)
 {
 	int err = shim_freeze();
 
+	/* Leases need no room for all pages at once. */
+	if (err && shim.named && !shim.leasing) {
+		shim_unstand();
+		err = shim_freeze();
+	}
 	if (!err)
 		gate &= ~SHUT;
 	return err;
@@ -303,7 +309,7 @@ bool shim_make_room(unsigned int *tries)
 	if (lent || !shim_quiet_begin(SHIM_FOR_NEED))
 		return lent;
 	shim_collect_all();
-	shim_thaw();
+	(shim.named ? shim_unstand : shim_thaw)();
 	lent = lend_some(device, try);
 	shim_quiet_end();
 	return lent;

@@ -2,7 +2,7 @@
 /* The thread that gives memory back while the program makes no call: when idle, or when asked. */
 #include "base/settings.h"
 #include "base/thread.h"
-#include "preload/gate.h"
+#include "preload/mode.h"
 
 #define TICKS 4               /* looks in an idle period */
 #define RETRY (100 * SHIM_MS) /* while a wish cannot be met */
@@ -48,7 +48,8 @@ static void grant(enum vm_wish wish)
 	if (wish == VM_WISH_SUSPEND) {
 		shim_quiet_suspend();
 	} else {
-		shim_thaw();
+		/* Leased pages can leave for the disk too. */
+		(shim.named ? shim_unstand : shim_thaw)();
 		shim_quiet_end();
 	}
 }

@@ -16,7 +16,6 @@
 /* Which of the names' bytes to lease. */
 struct cut {
 	const struct shim_piece *piece;
-	bool guesses;
 	uint64_t horizon; /* how far a pointer into anything larger reaches */
 };
 
@@ -31,8 +30,6 @@ static struct vm_extent part_of(const struct shim_name *name, const struct cut *
 
 	if (cut->piece)
 		window = name->access == VMEM_READ ? cut->piece->from : cut->piece->to;
-	else if (name->guessed && !cut->guesses)
-		window.end = 0;
 	else if (name->pointer &&
 		 (name->pointer < part.start || part.end - part.start > cut->horizon))
 		window = (struct vm_extent){ name->pointer, name->pointer + cut->horizon };
@@ -62,13 +59,8 @@ static size_t gather(struct vmem_span *spans, const struct shim_names *names,
 }
 
 /* Makes the next cut, or says that there is none. */
-static bool cut_down(struct cut *cut, const struct shim_names *names, uint64_t reach)
+static bool cut_down(struct cut *cut, uint64_t reach)
 {
-	if (cut->guesses) {
-		cut->guesses = false;
-		if (names->partial)
-			return true;
-	}
 	cut->horizon = vm_min(cut->horizon, reach) / 4 * 3;
 	return !cut->piece && cut->horizon >= reach / LEAST_HORIZON;
 }
@@ -84,13 +76,15 @@ static int acquire(const struct shim_device *device, const struct shim_names *na
 		err = vmem_acquire(device->vm, spans, count, stream, lease);
 		if (err == -E2BIG || err == -ENOMEM)
 			err = vm_acquire_anywhere(device->vm, spans, count, stream, lease);
-	} while (err == -E2BIG && cut_down(&cut, names, device->reach));
+	} while (err == -E2BIG && cut_down(&cut, device->reach));
 	if (err == -E2BIG)
-		return vm_fail(
-			E2BIG,
-			"one launch or graph names more than the GPU and the host limit hold "
-			"(%s): raise VMEM_HOST_LIMIT (--host-limit)",
-			VM_SIZE(device->reach));
+		return vm_fail(E2BIG,
+			       "%s more than the GPU and the host limit hold (%s): raise "
+			       "VMEM_HOST_LIMIT (--host-limit)",
+			       names->partial ? "a launch or graph whose arguments cannot be read "
+						"needs all memory, which is" :
+						"one launch or graph names",
+			       VM_SIZE(device->reach));
 	return err;
 }
 
@@ -127,7 +121,7 @@ static struct vmem_span *spans_for(const struct shim_names *names, struct vmem_s
 CUresult shim_lease(struct shim_leases *leases, const struct shim_names *names,
 		    const struct shim_piece *piece)
 {
-	struct cut cut = { piece, true, INT64_MAX };
+	struct cut cut = { piece, INT64_MAX };
 	struct vmem_span few[SHIM_FEW_NAMES], *spans;
 	uint32_t named = 0;
 	int err;
@@ -137,7 +131,7 @@ CUresult shim_lease(struct shim_leases *leases, const struct shim_names *names,
 	if (!named ||
 	    (!leases->only_shown && SHIM_CU(StreamGetCtx, leases->stream, &leases->context)))
 		return CUDA_SUCCESS;
-	spans = spans_for(names, few);
+	spans = names->lost ? NULL : spans_for(names, few);
 	err = spans ? 0 : vm_fail(ENOMEM, "no RAM for the shim's books");
 	for (; named && spans && !err; named &= named - 1)
 		err = hold(leases, &shim.devices[__builtin_ctz(named)], names, cut, spans);

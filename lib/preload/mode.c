@@ -13,8 +13,7 @@ static _Atomic uint64_t stand_not_before;
 static uint64_t pause_ns = FIRST_PAUSE;
 static atomic_bool has_leased;
 
-/* At a quiet point. */
-static void unstand(void)
+void shim_unstand(void)
 {
 	shim_thaw();
 	shim_for_each_device(device) vm_unstand_all(device->vm);
@@ -26,7 +25,7 @@ bool shim_start_leasing(enum shim_urgency urgency)
 {
 	if (!shim_quiet_begin(urgency))
 		return false;
-	unstand();
+	shim_unstand();
 	shim_quiet_end();
 	return true;
 }
@@ -76,7 +75,7 @@ void shim_try_standing(void)
 	if (shim.leasing && all_fits()) {
 		shim.leasing = false;
 		if (stand_all())
-			unstand();
+			shim_unstand();
 		stand_not_before = vm_now_ns() + pause_ns;
 		pause_ns *= 2;
 	}
@@ -147,7 +146,7 @@ CUresult shim_serve(struct shim_demand *demand)
 		remedy = AT_A_QUIET_POINT;
 		shim_collect_all();
 		if (could_lease)
-			unstand();
+			shim_unstand();
 		shim_quiet_end();
 	}
 }

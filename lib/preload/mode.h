@@ -12,7 +12,10 @@
 
 #include "preload/gate.h"
 
-/* Outside the gate. False if there was no quiet point. */
+/* At a quiet point: starts leasing. */
+void shim_unstand(void);
+
+/* Outside the gate: the same, or false if there was no quiet point. */
 bool shim_start_leasing(enum shim_urgency urgency);
 
 /* Outside the gate, after a free: has pages stand again, if they all fit now. */

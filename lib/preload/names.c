@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define LONGEST_RUN 256 /* of mappings that one pointer hints at */
+#define SMALL_PART 32   /* of the device: an allocation that costs a lease little, whole */
 #define RECENT 64       /* names among which a repeat is looked for */
 
 static uint64_t resolutions; /* under shim.lock */
@@ -37,6 +38,7 @@ static void append(struct shim_names *names, struct shim_name name)
 
 		if (!list) {
 			names->partial = true;
+			names->lost |= name.device != NULL;
 			return;
 		}
 		memcpy(list, names->list, names->count * sizeof(*list));
@@ -100,6 +102,15 @@ static bool is_loaded(const struct shim_allocation *allocation)
 	return !allocation->reloaded && vm_uploads_fill(&allocation->uploads, allocation->range);
 }
 
+/* A framework reuses such blocks for other tensors, and a program may upload one in chunks. */
+static bool is_small(const struct shim_allocation *allocation)
+{
+	const struct shim_device *device = allocation->device;
+
+	return !allocation->handle &&
+	       shim_size_of(allocation) <= vm_max(device->large_page, device->limit / SMALL_PART);
+}
+
 /* The tensor that @address lies in, if uploads have shown it. */
 static bool find_tensor(const struct shim_names *names, const struct shim_allocation *allocation,
 			uint64_t address, struct vm_extent *tensor)
@@ -111,9 +122,7 @@ static bool find_tensor(const struct shim_names *names, const struct shim_alloca
 		*tensor = upload ? *upload : allocation->range;
 		return upload && !allocation->handle;
 	}
-	/* A framework reuses its small blocks for other tensors, and they cost little whole. */
-	if (!is_loaded(allocation) ||
-	    (!allocation->handle && shim_size_of(allocation) <= allocation->device->large_page))
+	if (!is_loaded(allocation) || is_small(allocation))
 		return false;
 	if (upload) {
 		*tensor = *upload;

@@ -15,7 +15,6 @@
 /* The sizes of a kernel's parameters. */
 struct layout {
 	CUfunction function;
-	bool known;
 	size_t count;
 	size_t sizes[];
 };
@@ -41,28 +40,31 @@ static CUresult parameter_size(CUfunction function, bool is_kernel, size_t index
 	return SHIM_CU(FuncGetParamInfo, function, index, &offset, size);
 }
 
+/* NULL if the driver will not say, which may be a passing failure. */
 static const struct layout *layout_of(CUfunction function)
 {
 	struct layout *layout = shim_find_key(&layouts, (uintptr_t)function);
 	size_t count = 0, size;
-	CUresult result;
+	CUresult result, first;
 	bool is_kernel;
 
 	if (layout || !function)
 		return layout;
-	is_kernel = parameter_size(function, false, 0, &size) != CUDA_SUCCESS;
+	first = parameter_size(function, false, 0, &size);
+	is_kernel = first != CUDA_SUCCESS;
 	while (!(result = parameter_size(function, is_kernel, count, &size)))
 		count++;
+	/* That is the answer past the last parameter, and so at once for a function with none. */
+	if (result != CUDA_ERROR_INVALID_VALUE && (count || first != CUDA_ERROR_INVALID_VALUE))
+		return NULL;
 	layout = calloc(1, sizeof(*layout) + count * sizeof(size));
 	if (!layout)
 		return NULL;
 	layout->function = function;
-	layout->known = result == CUDA_ERROR_INVALID_VALUE ||
-			parameter_size(function, false, 0, &size) == CUDA_ERROR_INVALID_VALUE;
-	layout->count = count;
-	for (size_t i = 0; i < count; i++)
-		parameter_size(function, is_kernel, i, &layout->sizes[i]);
-	if (tsearch(layout, &layouts, shim_compare_keys))
+	while (layout->count < count &&
+	       !parameter_size(function, is_kernel, layout->count, &layout->sizes[layout->count]))
+		layout->count++;
+	if (layout->count == count && tsearch(layout, &layouts, shim_compare_keys))
 		return layout;
 	free(layout);
 	return NULL;
@@ -164,7 +166,7 @@ void shim_name_kernel(struct shim_names *names, CUfunction function, void **para
 	if (params) {
 		const struct layout *layout = layout_of(function);
 
-		names->partial |= !layout || !layout->known;
+		names->partial |= !layout;
 		for (size_t i = 0; layout && i < layout->count; i++)
 			scan(names, params[i], layout->sizes[i]);
 	} else if (extra) {

@@ -13,6 +13,7 @@ struct driver cu;
 const struct vmemsim_control *sim;
 CUcontext context;
 size_t device_bytes, chunk_count;
+bool pass_arguments_apart;
 
 static CUmodule module;
 static CUlibrary library;
@@ -88,7 +89,7 @@ void load_code(void)
 void launch(CUstream stream, const char *name, uint64_t *arguments, size_t count)
 {
 	static atomic_uint turn;
-	unsigned int way = turn++ % MOST_WAYS;
+	unsigned int way = turn++ % (pass_arguments_apart ? 2 : MOST_WAYS);
 	size_t size = count * sizeof(*arguments);
 	void *extra[] = { CU_LAUNCH_PARAM_BUFFER_POINTER, arguments, CU_LAUNCH_PARAM_BUFFER_SIZE,
 			  &size, CU_LAUNCH_PARAM_END };

@@ -47,6 +47,7 @@ extern const struct scene memory_scenes[], moving_scenes[], context_scenes[], na
 	launch(stream, "sample_" name, (uint64_t[]){ __VA_ARGS__ }, \
 	       ARRAY_SIZE(((uint64_t[]){ __VA_ARGS__ })))
 void launch(CUstream stream, const char *name, uint64_t *arguments, size_t count);
+extern bool pass_arguments_apart; /* and never in one buffer */
 void load_code(void);
 
 CUstream new_stream(void);

@@ -203,6 +203,16 @@ static void stray(void)
 	CHECK(cu.MemsetD8(chunks[0], 0, CHUNK) == CUDA_ERROR_ILLEGAL_ADDRESS);
 }
 
+/* An older driver cannot say where a kernel's pointers are, so it may use anything. */
+static void unreadable(void)
+{
+	fill_device(chunks);
+	(sim->fail)("cuFuncGetParamInfo", 1, UINT32_MAX, CUDA_ERROR_NOT_SUPPORTED);
+	(sim->fail)("cuKernelGetParamInfo", 1, UINT32_MAX, CUDA_ERROR_NOT_SUPPORTED);
+	pass_arguments_apart = true;
+	OK(chase(chunks, chunk_count));
+}
+
 /* Once everything fits again, launches cost nothing, and tables work. */
 static void shrink(void)
 {
@@ -471,6 +481,7 @@ const struct scene named_scenes[] = {
 	{ "decode-segment", decode_segment },
 	{ "reused-segment", reused_segment },
 	{ "stray", stray },
+	{ "unreadable", unreadable },
 	{ "shrink", shrink },
 	{ "giant-linear", giant_linear },
 	{ "giant-rows", giant_rows },

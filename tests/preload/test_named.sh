@@ -22,6 +22,11 @@ test_four_times_device_and_ram() {
 		'.peak_bytes.device <= 16777216' '.peak_bytes.host <= 16777216'
 }
 
+test_compressed_pages() {
+	CLIENT_MIB=48 tight outgrow --compress
+	stats_hold '.moved_bytes.from_disk > 0'
+}
+
 test_any_mode_points_here() {
 	CLIENT_MIB=128 exits=42 tight outgrow --access any
 	says err "try --access named"
@@ -53,6 +58,7 @@ test_transfers_larger_than_device_and_ram() {
 test_launch_larger_than_the_device() { play wide; }
 test_capture_and_replay() { play replay; }
 test_first_overflow_during_a_capture() { play overflow-in-capture; }
+test_kernel_that_waits_for_a_later_launch() { play spinning; }
 test_tensor_runs_on_over_reused_mappings() { play reused-segment --host-limit 160M; }
 test_eight_threads() { route=per-thread play threads; }
 test_two_gpus_with_peer_access() { VMEM_SIM_DEVICES=2 play peers; }
@@ -61,6 +67,12 @@ test_the_driver_is_given_room() { play room; }
 test_bad_calls_get_the_drivers_answer() { play misuse; }
 test_reset_ends_allocations_and_keeps_handles() { play reset; }
 test_every_pair_of_allocate_and_free() { play pairs; }
+
+test_launch_whose_arguments_cannot_be_read() {
+	play unreadable
+	exits=42 tight unreadable
+	says err "arguments cannot be read" --host-limit
+}
 
 test_attributes_hide_the_tier() {
 	play attributes

@@ -3,6 +3,7 @@
 #include "support/unit.h"
 
 #include "preload/handle.h"
+#include "preload/layouts.h"
 #include "preload/names.h"
 
 #define BASE ((uint64_t)1 << 40)
@@ -10,16 +11,20 @@
 
 static struct shim_allocation allocations[4];
 static struct shim_handle handle;
+static struct shim_device device = { .limit = 64 * MIB, .large_page = 2 * MIB };
 static struct shim_names names;
+static bool for_lease;
 
 static int set_up(void **state)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(allocations); i++) {
 		allocations[i] = (struct shim_allocation){
 			.range = { BASE + i * SIZE, BASE + (i + 1) * SIZE },
+			.device = &device,
 		};
 		assert_true(shim_books_add(&allocations[i]));
 	}
+	for_lease = false;
 	shim_names_init(&names);
 	return 0;
 }
@@ -36,6 +41,7 @@ static void restart(void)
 {
 	shim_names_free(&names);
 	shim_names_init(&names);
+	names.for_lease = for_lease;
 }
 
 static void launch(void *buffer, size_t size)
@@ -119,12 +125,17 @@ static void a_tensor_map_names_its_extent(void **state)
 	assert_name(0, 1, 0, SIZE);
 }
 
-static void a_pointer_runs_on_over_mappings(void **state)
+static void make_mappings(void)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(allocations); i++) {
 		allocations[i].handle = &handle;
 		allocations[i].paged = true;
 	}
+}
+
+static void a_pointer_runs_on_over_mappings(void **state)
+{
+	make_mappings();
 	point_at(2 * SIZE + 1);
 	assert_name(1, 2, 3 * SIZE, 4 * SIZE);
 	assert_false(names.partial);
@@ -164,6 +175,96 @@ static void what_cannot_be_read_is_marked_partial(void **state)
 	assert_true(names.partial);
 }
 
+static void a_lease_runs_on_until_a_loaded_tensor(void **state)
+{
+	make_mappings();
+	for_lease = true;
+	point_at(SIZE + 1);
+	point_at(1);
+	assert_name(3, 4, 3 * SIZE, 4 * SIZE);
+	assert_false(names.partial);
+	copy(2 * SIZE, 1, SIZE + MIB);
+	point_at(1);
+	assert_name(2, 3, 2 * SIZE, 3 * SIZE);
+	point_at(2 * SIZE + 1);
+	assert_name(1, 2, 3 * SIZE, 3 * SIZE + MIB);
+	copy(2 * SIZE, 1, MIB);
+	point_at(2 * SIZE + 1);
+	assert_name(1, 2, 3 * SIZE, 4 * SIZE);
+}
+
+static void a_lease_has_a_models_rest_apart_and_a_small_block_whole(void **state)
+{
+	for_lease = true;
+	for (uint64_t i = 0; i < 9; i++)
+		copy(i * MIB, 1, MIB);
+	point_at(MIB + 9);
+	assert_name(0, 1, MIB, 2 * MIB);
+	point_at(9 * MIB + 9);
+	assert_name(0, 1, 9 * MIB, SIZE);
+	device.limit = 32 * SIZE;
+	point_at(MIB + 9);
+	device.limit = 64 * MIB;
+	assert_name(0, 1, 0, SIZE);
+}
+
+static void a_lease_holds_what_it_names(void **state)
+{
+	for_lease = true;
+	point_at(SIZE);
+	assert_int_equal(allocations[0].leases, 0);
+	assert_int_equal(allocations[1].leases, 1);
+	restart();
+	assert_int_equal(allocations[1].leases, 0);
+}
+
+static void rarer_transfers_name_both_ends(void **state)
+{
+	struct shim_box_op box = { { SHIM_OPERAND_POINTER, BASE, 100, 10, 0 },
+				   { SHIM_OPERAND_POINTER, BASE + SIZE, 0, 0, 0 },
+				   .width = 7,
+				   .height = 4,
+				   .depth = 2 };
+	struct shim_decompression packed = { 10, 20, BASE + 2 * SIZE, BASE, BASE + SIZE, {} };
+	struct shim_memory_op ops[] = { { SHIM_WAIT_32, BASE, {} },
+					{ SHIM_BARRIER, BASE + 8, {} },
+					{ SHIM_WRITE_64, BASE + SIZE, {} } };
+
+	shim_name_boxes(&names, &box, 1);
+	shim_name_decompressions(&names, &packed, 1);
+	shim_name_memory_ops(&names, ops, ARRAY_SIZE(ops));
+	shim_names_resolve(&names);
+	assert_name(0, 7, 0, 1307);
+	assert_name(1, 7, SIZE, SIZE + 56);
+	assert_name(2, 7, 0, 10);
+	assert_name(3, 7, SIZE, SIZE + 20);
+	assert_name(4, 7, 2 * SIZE, 2 * SIZE + 4);
+	assert_name(5, 7, 0, 4);
+	assert_name(6, 7, SIZE, SIZE + 8);
+	assert_int_equal(names.list[5].access, VMEM_READ);
+	assert_int_equal(names.list[6].access, VMEM_WRITE);
+	assert_false(names.partial);
+}
+
+/* With no driver, the graph's first nodes cannot be read. */
+static void a_node_names_what_it_was_last_given(void **state)
+{
+	CUgraphExec exec = (CUgraphExec)&handle;
+	struct shim_node node = { .type = CU_GRAPH_NODE_TYPE_MEMSET };
+
+	shim_graph_learn(exec, NULL);
+	for (uint64_t i = 0; i < 100; i++) {
+		CUDA_MEMSET_NODE_PARAMS fill = { BASE + i, 0, 0, 4, 2, 1 };
+
+		memcpy(node.body, &fill, sizeof(fill));
+		shim_graph_amend(exec, (CUgraphNode)&node, SHIM_ANY_NODE, &node);
+	}
+	shim_name_graph(&names, exec);
+	shim_names_resolve(&names);
+	assert_name(0, 1, 99, 107);
+	shim_graph_forget(exec);
+}
+
 int main(void)
 {
 #define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -175,6 +276,11 @@ int main(void)
 		CASE(a_pointer_runs_on_over_mappings),
 		CASE(a_box_runs_from_its_first_byte_to_its_last),
 		CASE(what_cannot_be_read_is_marked_partial),
+		CASE(a_lease_runs_on_until_a_loaded_tensor),
+		CASE(a_lease_has_a_models_rest_apart_and_a_small_block_whole),
+		CASE(a_lease_holds_what_it_names),
+		CASE(rarer_transfers_name_both_ends),
+		CASE(a_node_names_what_it_was_last_given),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

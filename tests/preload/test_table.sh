@@ -64,6 +64,50 @@ test_signatures() {
 	END
 }
 
+test_layouts() {
+	needs include/cuda.h
+	expect 0 with_header -fsyntax-only <<-'END'
+		#include "preload/layouts.h"
+		#define IS(ours, theirs) _Static_assert((long)(ours) == (long)(theirs), #ours);
+		#define SIZE(ours, theirs) IS(sizeof(struct ours), sizeof(theirs))
+		#define AT(ours, member, theirs, name) IS(offsetof(struct ours, member), offsetof(theirs, name))
+		IS(SHIM_WAIT_32, CU_STREAM_MEM_OP_WAIT_VALUE_32) IS(SHIM_WAIT_64, CU_STREAM_MEM_OP_WAIT_VALUE_64)
+		IS(SHIM_WRITE_32, CU_STREAM_MEM_OP_WRITE_VALUE_32) IS(SHIM_WRITE_64, CU_STREAM_MEM_OP_WRITE_VALUE_64)
+		IS(SHIM_FLUSH, CU_STREAM_MEM_OP_FLUSH_REMOTE_WRITES) IS(SHIM_BARRIER, CU_STREAM_MEM_OP_BARRIER)
+		SIZE(shim_memory_op, CUstreamBatchMemOpParams)
+		AT(shim_memory_op, address, CUstreamBatchMemOpParams, waitValue.address)
+		AT(shim_memory_op, address, CUstreamBatchMemOpParams, writeValue.address)
+		SIZE(shim_memory_ops, CUDA_BATCH_MEM_OP_NODE_PARAMS)
+		AT(shim_memory_ops, count, CUDA_BATCH_MEM_OP_NODE_PARAMS, count)
+		AT(shim_memory_ops, list, CUDA_BATCH_MEM_OP_NODE_PARAMS, paramArray)
+		IS(SHIM_OPERAND_POINTER, CU_MEMCPY_OPERAND_TYPE_POINTER) SIZE(shim_box_op, CUDA_MEMCPY3D_BATCH_OP)
+		AT(shim_box_op, from.address, CUDA_MEMCPY3D_BATCH_OP, src.op.ptr.ptr)
+		AT(shim_box_op, to.row_length, CUDA_MEMCPY3D_BATCH_OP, dst.op.ptr.rowLength)
+		AT(shim_box_op, to.layer_height, CUDA_MEMCPY3D_BATCH_OP, dst.op.ptr.layerHeight)
+		AT(shim_box_op, depth, CUDA_MEMCPY3D_BATCH_OP, extent.depth)
+		SIZE(shim_decompression, CUmemDecompressParams)
+		AT(shim_decompression, to_bytes, CUmemDecompressParams, dstNumBytes)
+		AT(shim_decompression, count_at, CUmemDecompressParams, dstActBytes)
+		AT(shim_decompression, from, CUmemDecompressParams, src)
+		AT(shim_decompression, to, CUmemDecompressParams, dst)
+		IS(SHIM_RESOURCE_LINEAR, CU_RESOURCE_TYPE_LINEAR) IS(SHIM_RESOURCE_PITCHED, CU_RESOURCE_TYPE_PITCH2D)
+		AT(shim_resource, address, CUDA_RESOURCE_DESC, res.pitch2D.devPtr)
+		AT(shim_resource, bytes, CUDA_RESOURCE_DESC, res.linear.sizeInBytes)
+		AT(shim_resource, height, CUDA_RESOURCE_DESC, res.pitch2D.height)
+		AT(shim_resource, pitch, CUDA_RESOURCE_DESC, res.pitch2D.pitchInBytes)
+		AT(shim_array, height, CUDA_ARRAY_DESCRIPTOR, Height)
+		SIZE(shim_launch, CUDA_LAUNCH_PARAMS) AT(shim_launch, stream, CUDA_LAUNCH_PARAMS, hStream)
+		AT(shim_launch, params, CUDA_LAUNCH_PARAMS, kernelParams)
+		IS(SHIM_NODE_SIGNAL, CU_GRAPH_NODE_TYPE_EXT_SEMAS_SIGNAL) IS(SHIM_NODE_AWAIT, CU_GRAPH_NODE_TYPE_EXT_SEMAS_WAIT)
+		IS(SHIM_NODE_ALLOCATE, CU_GRAPH_NODE_TYPE_MEM_ALLOC) IS(SHIM_NODE_FREE, CU_GRAPH_NODE_TYPE_MEM_FREE)
+		IS(SHIM_NODE_MEMORY_OPS, CU_GRAPH_NODE_TYPE_BATCH_MEM_OP) AT(shim_node, body, CUgraphNodeParams, kernel)
+		IS(SHIM_NODE_COPY_AT, offsetof(CUDA_MEMCPY_NODE_PARAMS, copyParams))
+		IS(sizeof(CUDA_MEMCPY3D), sizeof(CUDA_MEMCPY3D_PEER))
+		IS(offsetof(CUDA_MEMCPY3D, dstPitch), offsetof(CUDA_MEMCPY3D_PEER, dstPitch))
+		IS(offsetof(CUDA_KERNEL_NODE_PARAMS, extra), offsetof(CUDA_KERNEL_NODE_PARAMS_v1, extra))
+	END
+}
+
 test_every_twin_is_wrapped() {
 	needs libcuda.so.1
 	nm -D --defined-only "$NVIDIA/libcuda.so.1" | grep -o ' cu.*' | cut -c2- | sort >"$scratch/real"
