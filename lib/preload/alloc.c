@@ -10,9 +10,11 @@
 #define ALIGNMENT 512 /* as the driver gives, and textures need */
 #define LARGE_ALIGNMENT (4 * KIB)
 #define TINY MIB
+#define LOOKS 64 /* at retired allocations, that one allocation pays for */
 
 /* Freed, and perhaps still in use: in stream order, or during a capture, when nobody may wait. */
 static struct vm_list retired = { &retired, &retired };
+static size_t unpaid_looks; /* of the last reaping */
 static struct vm_list pinned = { &pinned, &pinned };
 
 static struct shim_allocation *allocation_of(struct vm_list *link)
@@ -76,12 +78,15 @@ static void reap(void)
 
 	if (vm_list_empty(&retired) || shim.cu->ThreadExchangeStreamCaptureMode(&mode))
 		return;
+	unpaid_looks = 0;
 	vm_list_for_each_safe(link, &retired) {
 		struct shim_allocation *allocation = allocation_of(link);
 
 		if (allocation->freed_at && !allocation->leases &&
 		    !shim.cu->EventQuery(allocation->freed_at))
 			destroy(allocation);
+		else
+			unpaid_looks++;
 	}
 	shim.cu->ThreadExchangeStreamCaptureMode(&mode);
 }
@@ -138,9 +143,13 @@ static uint64_t padded(uint64_t size)
 /* What a stream has freed, it may have again at once. */
 static struct shim_allocation *reuse(const struct request *request)
 {
+	unsigned int looks = LOOKS;
+
 	vm_list_for_each(link, &retired) {
 		struct shim_allocation *old = allocation_of(link);
 
+		if (!looks--)
+			break;
 		if (old->freed_at && old->freed_on == request->stream &&
 		    old->device == request->demand.device &&
 		    old->block->size == padded(request->demand.size) &&
@@ -162,7 +171,11 @@ static int carve(struct shim_device *device, uint64_t size, struct shim_allocati
 								   SHIM_HEAP_BULK;
 	int err;
 
-	reap();
+	/* A program that runs far ahead of its GPU has thousands. A large request can afford them.
+	 */
+	unpaid_looks -= vm_min(unpaid_looks, LOOKS * vm_div_up(size, TINY));
+	if (!unpaid_looks)
+		reap();
 	allocation = calloc(1, sizeof(*allocation));
 	if (!allocation)
 		return vm_fail(ENOMEM, "no RAM for the shim's books");
