@@ -67,7 +67,7 @@ test_two_unmodified_programs_share_a_pool_and_obey_root() {
 		'.programs | all(.stats.moved_bytes.to_host + .stalled_ns > 0)'
 	expect 0 "$VMEM" top
 	says out 'a"\x0a\x1b[2J\xff\x5c' "20 MiB" STALL
-	[ "$(grep -c ' root ' "$scratch/out")" = 2 ] || fail "not one row for each program"
+	[ "$(grep -c 'GPU-766d656d .*%' "$scratch/out")" = 2 ] || fail "not one row for each program"
 
 	tune --pid "$(cat "${dirs[0]}/pid")" --suspend
 	eventually has "${dirs[0]}/device_used" 0
