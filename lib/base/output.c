@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* Containers that share a directory have processes with equal ids. */
@@ -42,9 +43,13 @@ bool vm_output_expand(const char *pattern, char path[PATH_MAX])
 static int claim(const char *path, int flags)
 {
 	int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY | flags, 0666), err;
+	struct stat file;
 
 	if (fd < 0)
 		return -1;
+	/* A terminal or /dev/null is everybody's, and nothing should be made beside it. */
+	if (fstat(fd, &file) == 0 && S_ISCHR(file.st_mode))
+		return fd;
 	/* Some filesystems have no locks. A pipe cannot be truncated, and need not be. */
 	if ((flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) &&
 	    (ftruncate(fd, 0) == 0 || errno == EINVAL))

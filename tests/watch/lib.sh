@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2034 # the tests use these
 # What the tests of watching share: a subject that runs in the background, step by step.
-. tests/cli/lib.sh
+. tests/preload/lib.sh
 . tests/cli/text.sh
 
 SUBJECT=$BUILD/tests/watch/subject

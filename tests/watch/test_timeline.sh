@@ -41,6 +41,16 @@ test_a_copys_span_ends_when_the_copy_has() {
 		length > 0 and all(.[1].args.gpu_ns / 1000 <= .[1].ts - .[0].ts + 2)'
 }
 
+# The program is suspended twice, and each time waits for its pages to come back.
+test_under_the_shim_the_gate_is_a_stall() {
+	[ "${VMEM_SIM:-}" = 1 ] || skip "The shim's client needs the simulator."
+	play idle --idle-suspend 0.1 --trace "$trace"
+	read_trace "$trace"
+	holds "$(events "stall at the gate" e) | length >= 2 and length == $(stat_at .stalls)" \
+		"$(events "copies in, queued to done" e) != []"
+	[ "$(stat_at '.stall_ns > 0')" = true ] || fail "no time was counted"
+}
+
 test_after_a_kill_the_trace_shows_what_was_waiting() {
 	VMEM_TRACE=$trace start "$SUBJECT" open stall pause die
 	eventually grep -q '"percent":100' "$trace"
