@@ -41,19 +41,15 @@ static int apply(struct vmem *vm, struct vm_region *region)
 
 static int apply_to_all(struct vmem *vm)
 {
-	CUdeviceptr done_below = 0;
+	CUdeviceptr end = UINT64_MAX;
+	struct vm_region *region;
 	int err = 0;
 
 	/* The table may change while the lock is dropped, so the place is kept by address. */
-	for (size_t i = 0; i < vm->region_count && !err; i++) {
-		struct vm_region *region = vm->regions[i];
-
-		if (region->base < done_below || region->access || region->closing)
-			continue;
-		done_below = region->base + 1;
-		err = apply(vm, region);
-		while (i && (i >= vm->region_count || vm->regions[i]->base >= done_below))
-			i--;
+	while (!err && (region = vm_region_below(vm, end))) {
+		end = region->base;
+		if (!region->access && !region->closing)
+			err = apply(vm, region);
 	}
 	return err;
 }

@@ -7,6 +7,7 @@
 #include "base/error.h"
 
 #define LEAST_CROWD 64
+#define SMALL_SET 8
 
 void vm_fences_init(struct vm_fences *fences, const struct vm_cuda *cu, pthread_mutex_t *lock)
 {
@@ -184,23 +185,59 @@ int vm_fence_set_reserve(struct vm_fence_set *set, uint32_t more)
 	return 0;
 }
 
-void vm_fence_set_add(struct vm_fences *fences, struct vm_fence_set *set, struct vm_fence *fence)
+/* Where the fences of @stream start, or would. */
+static uint32_t place_of(const struct vm_fence_set *set, unsigned long long stream)
 {
-	bool covered = vm_fence_covers(NULL, fence);
+	uint32_t low = 0, high = set->count;
+
+	while (low < high) {
+		uint32_t middle = low + (high - low) / 2;
+
+		if (set->fences[middle]->stream < stream)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+/* Drops the fences that are done, and those that @fence covers. */
+static void shed(struct vm_fences *fences, struct vm_fence_set *set, const struct vm_fence *fence)
+{
 	uint32_t kept = 0;
 
-	for (uint32_t i = 0; i < set->count && !covered; i++)
-		covered = vm_fence_covers(set->fences[i], fence);
-	if (covered)
-		return;
 	for (uint32_t i = 0; i < set->count; i++) {
 		if (vm_fence_covers(fence, set->fences[i]))
 			vm_fence_put(fences, set->fences[i]);
 		else
 			set->fences[kept++] = set->fences[i];
 	}
-	set->fences[kept] = vm_fence_get(fence);
-	set->count = kept + 1;
+	set->count = kept;
+}
+
+void vm_fence_set_add(struct vm_fences *fences, struct vm_fence_set *set, struct vm_fence *fence)
+{
+	uint32_t place;
+
+	if (vm_fence_covers(NULL, fence))
+		return;
+	for (place = place_of(set, fence->stream);
+	     place < set->count && set->fences[place]->stream == fence->stream; place++) {
+		if (vm_fence_covers(set->fences[place], fence))
+			return;
+		if (set->count > SMALL_SET && vm_fence_covers(fence, set->fences[place])) {
+			vm_fence_assign(fences, &set->fences[place], fence);
+			return;
+		}
+	}
+	/* A large set is walked only as it doubles, or each release would cost as much as it holds.
+	 */
+	if (set->count <= SMALL_SET || !(set->count & (set->count - 1)))
+		shed(fences, set, fence);
+	place = place_of(set, fence->stream);
+	for (uint32_t i = set->count++; i > place; i--)
+		set->fences[i] = set->fences[i - 1];
+	set->fences[place] = vm_fence_get(fence);
 }
 
 void vm_fence_set_clear(struct vm_fences *fences, struct vm_fence_set *set)

@@ -22,7 +22,7 @@ struct vm_fence {
 	bool done;
 };
 
-/* Fences of which none covers another. All zeros is an empty set. */
+/* Fences in the order of their streams, mostly one for each. All zeros is an empty set. */
 struct vm_fence_set {
 	struct vm_fence **fences;
 	uint32_t count;

@@ -7,8 +7,8 @@
 void vm_unstand_all(struct vmem *vm)
 {
 	pthread_mutex_lock(&vm->lock);
-	for (size_t i = 0; i < vm->region_count; i++) {
-		vm_list_for_each(link, &vm->regions[i]->made) {
+	vm_for_each_region(region, vm) {
+		vm_list_for_each(link, &region->made) {
 			struct vm_mapping *mapping =
 				container_of(link, struct vm_mapping, in_region);
 			struct vm_page *page = mapping->page;

@@ -202,8 +202,12 @@ static void dismantle(struct vmem *vm)
 	vm_lane_close(vm, &vm->out);
 	vm_list_for_each_safe(link, &vm->leases)
 		vm_lease_free(vm, container_of(link, struct vmem_lease, link));
-	while (vm->region_count)
-		strip_region(vm, vm->regions[--vm->region_count]);
+	while (vm->regions) {
+		struct vm_region *region = container_of(vm->regions, struct vm_region, by_address);
+
+		vm_tree_remove(&vm->regions, &region->by_address);
+		strip_region(vm, region);
+	}
 	vm_list_for_each_safe(link, &vm->leaving)
 		strip_region(vm, container_of(link, struct vm_region, link));
 	pthread_mutex_unlock(&vm->lock);
@@ -238,7 +242,6 @@ static void destroy(struct vmem *vm)
 	pthread_cond_destroy(&vm->mover.wake);
 	pthread_cond_destroy(&vm->changed);
 	pthread_mutex_destroy(&vm->lock);
-	free(vm->regions);
 	free(vm->history);
 	free(vm);
 }

@@ -21,6 +21,7 @@
 
 #include "base/util.h"
 #include "codec/codec.h"
+#include "base/tree.h"
 #include "pager/fence.h"
 #include "policy/level.h"
 #include "tier/memory.h"
@@ -163,6 +164,7 @@ struct vm_region {
 	unsigned int flags;
 	struct vm_mapping **mappings; /* each made at its first use */
 	struct vm_list made;
+	struct vm_tree by_address;
 	struct vm_list link;      /* on vmem.leaving */
 	struct vm_access *access; /* null for the pager's */
 	size_t users;             /* leases and calls that hold on to it */
@@ -301,6 +303,15 @@ void vm_page_fail(struct vmem *vm, struct vm_page *page, int err);
 void vm_page_unreadable(struct vmem *vm, struct vm_page *page, int err);
 
 /* region.c */
+
+/* The highest region that starts below @end, closing or not; else null. */
+struct vm_region *vm_region_below(const struct vmem *vm, CUdeviceptr end);
+
+/* From the top down. NOLINTBEGIN(bugprone-macro-parentheses) */
+#define vm_for_each_region(region, vm)                                           \
+	for (struct vm_region *region = vm_region_below(vm, UINT64_MAX); region; \
+	     region = vm_region_below(vm, (region)->base))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* The region that holds @address, or null. */
 struct vm_region *vm_region_at(const struct vmem *vm, CUdeviceptr address);

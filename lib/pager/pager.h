@@ -144,9 +144,7 @@ struct vmem {
 	struct vm_error broken; /* why the books can no longer be trusted */
 	struct vm_list in_process;
 
-	struct vm_region **regions; /* by address */
-	size_t region_count;
-	size_t region_room;
+	struct vm_tree *regions; /* by address */
 	struct vm_list leaving; /* regions that have left the table, and still have pages */
 	struct vm_access access;
 	struct vm_list spare_pages; /* kept whole, since the mover may still be looking at one */

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Regions: reserved address space, and the pages that it is cut into. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/size.h"
 #include "pager/mover.h"
@@ -10,26 +9,16 @@
 #define RESERVE_FLAGS (VMEM_RESERVE_BULK | VMEM_RESERVE_ALIAS | VMEM_RESERVE_CPU)
 #define LARGEST_REGION (64 * TIB)
 
-/* How many regions start at or below @address. */
-static size_t regions_through(const struct vmem *vm, CUdeviceptr address)
+struct vm_region *vm_region_below(const struct vmem *vm, CUdeviceptr end)
 {
-	size_t low = 0, high = vm->region_count;
+	struct vm_tree *node = vm_tree_floor(vm->regions, end - 1);
 
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (vm->regions[middle]->base <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return node ? container_of(node, struct vm_region, by_address) : NULL;
 }
 
 struct vm_region *vm_region_at(const struct vmem *vm, CUdeviceptr address)
 {
-	size_t count = regions_through(vm, address);
-	struct vm_region *region = count ? vm->regions[count - 1] : NULL;
+	struct vm_region *region = vm_region_below(vm, address + 1);
 
 	return region && address - region->base < region->size && !region->closing ? region : NULL;
 }
@@ -107,47 +96,15 @@ struct vm_mapping *vm_mapping_at(const struct vmem *vm, CUdeviceptr address)
 	return region ? region->mappings[vm_region_index(vm, region, address)] : NULL;
 }
 
-static void insert_region(struct vmem *vm, struct vm_region *region)
-{
-	size_t place = regions_through(vm, region->base);
-
-	memmove(&vm->regions[place + 1], &vm->regions[place],
-		(vm->region_count++ - place) * sizeof(void *));
-	vm->regions[place] = region;
-}
-
-/* The table keeps room for regions that are leaving, since they may have to come back. */
 static int add_region(struct vmem *vm, struct vm_region *region)
 {
-	size_t count = vm->region_count,
-	       before = regions_through(vm, region->base + region->size - 1);
-	const struct vm_region *below = before ? vm->regions[before - 1] : NULL;
+	const struct vm_region *below = vm_region_below(vm, region->base + region->size);
 
 	if (below && below->base + below->size > region->base)
 		return vm_fail(EINVAL, "the addresses at %#llx are in a region already",
 			       region->base);
-
-	vm_list_for_each(link, &vm->leaving)
-		count++;
-	if (count == vm->region_room) {
-		size_t room = 2 * vm->region_room + 16;
-		struct vm_region **grown = reallocarray(vm->regions, room, sizeof(void *));
-
-		if (!grown)
-			return vm_fail(ENOMEM, "out of memory");
-		vm->regions = grown;
-		vm->region_room = room;
-	}
-	insert_region(vm, region);
+	vm_tree_insert(&vm->regions, &region->by_address, region->base);
 	return 0;
-}
-
-static void remove_region(struct vmem *vm, const struct vm_region *region)
-{
-	size_t after = regions_through(vm, region->base);
-
-	memmove(&vm->regions[after - 1], &vm->regions[after],
-		(vm->region_count-- - after) * sizeof(void *));
 }
 
 void vm_region_free(struct vmem *vm, struct vm_region *region)
@@ -299,7 +256,7 @@ static int close_region(struct vmem *vm, struct vm_region *region)
 		return err;
 	/* The driver may hand the addresses to a new region before this thread has the lock back.
 	 */
-	remove_region(vm, region);
+	vm_tree_remove(&vm->regions, &region->by_address);
 	vm_list_push_back(&vm->leaving, &region->link);
 	pthread_mutex_unlock(&vm->lock);
 	err = free_addresses(vm, region);
@@ -308,7 +265,7 @@ static int close_region(struct vmem *vm, struct vm_region *region)
 	pthread_mutex_lock(&vm->lock);
 	if (err) {
 		vm_list_remove(&region->link);
-		insert_region(vm, region);
+		vm_tree_insert(&vm->regions, &region->by_address, region->base);
 		return err;
 	}
 	vm_order(vm, VM_ORDER_FREE, &range);

@@ -242,10 +242,11 @@ int vm_validate(struct vmem *vm)
 	struct census census = { 0 };
 	int err = 0;
 
-	for (size_t i = 0; i < vm->region_count && !err; i++) {
-		REQUIRE(!i || vm->regions[i - 1]->base + vm->regions[i - 1]->size <=
-				      vm->regions[i]->base);
-		err = check_region(vm, vm->regions[i], &census);
+	vm_for_each_region(region, vm) {
+		const struct vm_region *below = vm_region_below(vm, region->base);
+
+		REQUIRE(!below || below->base + below->size <= region->base);
+		err = err ?: check_region(vm, region, &census);
 	}
 	vm_list_for_each(link, &vm->leaving)
 		if (!err)

@@ -35,8 +35,7 @@ static void check_members(json_t *list)
 	json_t *value;
 
 	CHECK(json_array_size(list) == 1);
-	json_object_foreach(json_array_get(list, 0), key, value)
-	{
+	json_object_foreach(json_array_get(list, 0), key, value) {
 		if (json_is_string(value))
 			CHECK(is_printable(json_string_value(value)));
 		else
