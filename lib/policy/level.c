@@ -120,6 +120,12 @@ static bool appraises_at_once(const struct vm_level *level)
 	return level->pattern.kind == VM_SEQUENCE || level->pattern.kind == VM_CHANCE;
 }
 
+static void set_spare(struct vm_level *level, struct vm_entry *entry, bool spare)
+{
+	level->spare_bytes += (spare - entry->spare) * (int64_t)entry->size;
+	entry->spare = spare;
+}
+
 static void unlist(struct vm_level *level, struct vm_entry *entry)
 {
 	if (entry == level->former)
@@ -127,6 +133,7 @@ static void unlist(struct vm_level *level, struct vm_entry *entry)
 	if (entry->appraised)
 		vm_heap_remove(&level->least_worth, &entry->by_worth);
 	entry->appraised = false;
+	set_spare(level, entry, false);
 	vm_list_remove(&entry->order);
 	vm_list_remove(&entry->by_rank);
 }
@@ -144,6 +151,7 @@ static void enlist(struct vm_level *level, struct vm_entry *entry)
 		vm_list_push_back(&level->hinted, &entry->order);
 	} else {
 		vm_list_push_back(entry->due ? &level->predicted : &level->streamed, &entry->order);
+		set_spare(level, entry, !entry->due);
 	}
 }
 
@@ -175,6 +183,7 @@ void vm_level_dismiss(struct vm_level *level, struct vm_entry *entry)
 		return;
 	unlist(level, entry);
 	vm_list_push_front(&level->streamed, &entry->order);
+	set_spare(level, entry, true);
 }
 
 void vm_level_evicted(struct vm_level *level, struct vm_entry *entry)
@@ -203,6 +212,8 @@ void vm_level_resize(struct vm_level *level, struct vm_entry *entry, uint32_t si
 		level->fixed_bytes = level->fixed_bytes - entry->size + size;
 	if (entry->last_use)
 		level->known_bytes = level->known_bytes - entry->size + size;
+	if (entry->spare)
+		level->spare_bytes = level->spare_bytes - entry->size + size;
 	entry->size = size;
 }
 
@@ -522,6 +533,8 @@ bool vm_level_use_foreseen(struct vm_level *level, struct vm_entry *entry,
 	} else if (gap > burst) {
 		note_usual(level);
 		note_return(level, entry);
+		if (uses_of(level, entry) >= FAMILIAR)
+			level->pattern.familiar_bytes += entry->size;
 		vm_pattern_return(&level->pattern, entry->size,
 				  outlook.haste ? (uint64_t)(outlook.haste * (float)gap) : gap,
 				  outlook.foreseen);
@@ -530,6 +543,7 @@ bool vm_level_use_foreseen(struct vm_level *level, struct vm_entry *entry,
 	}
 	earn_credit(level, entry);
 	entry->reuse = outlook.reuse;
+	level->order_unsure = outlook.fulfils;
 	if (outlook.fulfils)
 		entry->due = 0;
 	return vm_level_use(level, entry);
@@ -566,6 +580,13 @@ static struct vm_entry *next_fixed(const struct vm_level *level, const struct vm
 	return container_of(previous->by_rank.prev, struct vm_entry, by_rank);
 }
 
+/* What prefetch leaves of the ring, so that a lease out of turn need not evict predicted pages. */
+static uint64_t reserve(const struct vm_level *level)
+{
+	return level->order_unsure ? vm_min(2 * level->gauge.mean_reloaded, level->ring * 3 / 4) :
+				     0;
+}
+
 /* Streamed pages, oldest first; expected ones, the furthest first; then fixed ones, by rank. */
 struct vm_entry *vm_level_victim(const struct vm_level *level, const struct vm_entry *previous,
 				 enum vm_urgency urgency)
@@ -574,6 +595,8 @@ struct vm_entry *vm_level_victim(const struct vm_level *level, const struct vm_e
 	const struct vm_entry *last = previous ? previous : &start;
 	struct vm_entry *entry = NULL;
 
+	if (urgency == VM_PREDICTED && level->spare_bytes <= reserve(level))
+		return NULL;
 	if (!last->fixed && !vm_entry_expected(last))
 		entry = previous ? entry_at(&level->streamed, previous->order.next) :
 				   front(&level->streamed);

@@ -47,6 +47,7 @@ struct vm_entry {
 	uint8_t rank;
 	bool fixed;
 	bool appraised;
+	bool spare;   /* on the list of streamed pages */
 	bool hot;     /* reused so often that its rank does not count */
 	bool paused;  /* its last gap was taken for a pause */
 	bool evicted; /* since its last use */
@@ -64,6 +65,7 @@ struct vm_level {
 	uint64_t lease_bytes; /* of the present one */
 	uint64_t known_bytes; /* of the pages that have been used, and not forgotten */
 	uint64_t fixed_bytes;
+	uint64_t spare_bytes;
 
 	/* Each list has the entry that joined it first at its front. */
 	struct vm_list streamed;
@@ -82,8 +84,9 @@ struct vm_level {
 	struct vm_pattern pattern;
 	uint64_t usual_at;      /* when a page last came round in its usual time */
 	uint64_t unusual_bytes; /* of new pages and long unused ones, since */
-	uint64_t delay; /* leases by which pages have lately come back later than foreseen */
-	int64_t credit; /* bytes that prefetch may still waste */
+	uint64_t delay;    /* leases by which pages have lately come back later than foreseen */
+	bool order_unsure; /* predictions may come true in another order */
+	int64_t credit;    /* bytes that prefetch may still waste */
 	uint64_t era_start;
 	uint32_t era;
 };

@@ -137,7 +137,8 @@ static void judge_sample(struct vm_pattern *pattern, uint64_t clock)
 	pattern->sample = (struct vm_sample){ 0 };
 }
 
-static enum vm_pattern_kind kind_of(const struct vm_pattern *pattern, uint64_t clock)
+static enum vm_pattern_kind kind_of(const struct vm_pattern *pattern, uint64_t clock,
+				    uint64_t evidence)
 {
 	bool learning = clock < pattern->learning_until;
 
@@ -145,7 +146,10 @@ static enum vm_pattern_kind kind_of(const struct vm_pattern *pattern, uint64_t c
 		return pattern->uneven ? VM_BURSTS : VM_SWEEP;
 	if (!pattern->erratic)
 		return VM_SEQUENCE;
-	return pattern->cramped == CRAMPED || pattern->bursty || learning ? VM_BURSTS : VM_CHANCE;
+	if (pattern->cramped == CRAMPED || pattern->bursty || learning)
+		return VM_BURSTS;
+	/* Counts say nothing yet, and a first backward pass looks like chance. */
+	return pattern->familiar_bytes > evidence ? VM_CHANCE : VM_SWEEP;
 }
 
 bool vm_pattern_judge(struct vm_pattern *pattern, uint64_t clock, uint64_t capacity)
@@ -160,6 +164,6 @@ bool vm_pattern_judge(struct vm_pattern *pattern, uint64_t clock, uint64_t capac
 	if (clock - pattern->window.start >= pattern->window.length &&
 	    pattern->window.bytes > evidence)
 		judge_window(pattern, clock);
-	pattern->kind = kind_of(pattern, clock);
+	pattern->kind = kind_of(pattern, clock, evidence);
 	return pattern->kind != before;
 }

@@ -42,6 +42,7 @@ struct vm_pattern {
 	} sample;
 	bool erratic;
 	uint64_t learning_until; /* a new sequence looks erratic until it has come round once */
+	uint64_t familiar_bytes; /* that have come round for a second time, or a later one */
 
 	/* How well the counts of uses foretell which pages are used. */
 	struct vm_taste {

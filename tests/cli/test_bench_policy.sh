@@ -73,6 +73,8 @@ test_other_shapes() {
 	bench+=(--shape 4)
 	generated streams "$near_floor"
 	generated drafts
+	bench+=(--shape 8)
+	generated trainers
 }
 
 test_changing_topics() {

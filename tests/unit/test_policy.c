@@ -455,7 +455,7 @@ static size_t check_heap(const struct vm_heap *root)
 
 static void check_books(void)
 {
-	size_t fixed = 0, appraised = 0, known = 0, victims = 0;
+	size_t fixed = 0, appraised = 0, known = 0, spare = 0, victims = 0;
 	struct vm_entry *victim = NULL;
 
 	for (size_t page = 0; page < PAGES; page++) {
@@ -469,6 +469,9 @@ static void check_books(void)
 	while ((victim = vm_level_victim(&model->level, victim, VM_DEMANDED)))
 		assert_true(model->resident[victim - model->entries] && victims++ < CAPACITY);
 	assert_int_equal(victims, model->residents);
+	while ((victim = vm_level_victim(&model->level, victim, VM_TIDYING)))
+		spare += victim->size;
+	assert_int_equal(spare, model->level.spare_bytes);
 }
 
 static void smaller_pages_make_room_for_more(void **state)

@@ -35,13 +35,17 @@ int ranges_insert(struct ranges *ranges, size_t index, struct range range)
 	return 0;
 }
 
+static int too_long(void)
+{
+	return vm_fail(E2BIG, "the trace has more than %d events: use fewer steps", MOST_EVENTS);
+}
+
 static int append(struct launches *trace, struct event event)
 {
 	struct event *events;
 
 	if (trace->count == MOST_EVENTS)
-		return vm_fail(E2BIG, "the trace has more than %d events: use fewer steps",
-			       MOST_EVENTS);
+		return too_long();
 	events = grown(trace->events, trace->count, &trace->room, sizeof(*events));
 	if (!events)
 		return -ENOMEM;
@@ -134,6 +138,8 @@ int launches_extend(struct launches *trace, uint64_t steps)
 				       "\"step\" before each");
 	while (trace->events[--start].kind != EVENT_STEP)
 		;
+	if (steps - have > (MOST_EVENTS - end) / (end - start))
+		return too_long();
 	for (; have < steps && !err; have++)
 		for (size_t i = start; i < end && !err; i++)
 			err = append(trace, trace->events[i]);

@@ -62,7 +62,7 @@ done
 # held_out TRACE LIMIT...: for each limit, an array of the reports on shapes that chose no threshold.
 held_out() {
 	for limit in "${@:2}"; do
-		for shape in {101..120}; do
+		for shape in {201..220}; do
 			run "$1" "$limit" --shape "$shape" --seed "$shape"
 		done | jq -sc .
 	done
