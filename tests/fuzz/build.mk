@@ -15,7 +15,10 @@ $(FUZZ)/flags: $(call fuzzed,tools/cli/flags.c lib/base/size.c lib/base/settings
 $(FUZZ)/tune: $(call fuzzed,lib/base/size.c)
 $(FUZZ)/requests: $(call fuzzed,$(addprefix tools/replay/,trace.c csv.c jsonl.c lines.c))
 $(FUZZ)/launches: $(call fuzzed,tools/bench/launches.c tools/bench/launches_read.c tools/replay/lines.c)
-$(FUZZ)/arguments: $(call fuzzed,$(addprefix lib/preload/,scan.c names.c books.c))
+$(FUZZ)/arguments: $(call fuzzed,$(addprefix lib/preload/,scan.c names.c books.c transfers.c) \
+	lib/policy/uploads.c) $(FUZZ)/shim.a
+$(FUZZ)/board: $(call fuzzed,lib/watch/board.c lib/base/text.c \
+	$(addprefix tools/top/,programs.c reading.c prometheus.c table.c))
 $(FUZZ)/codec: $(call fuzzed,lib/codec/decode.c)
 $(FUZZ)/spill: $(call fuzzed,lib/tier/spill_dirs.c lib/tier/wear.c)
 $(FUZZ)/cgroups: $(call fuzzed,lib/tier/limits_ram.c)
@@ -36,10 +39,9 @@ $(FUZZ)/shim.a: $(PRELOAD_OBJECTS)
 	rm -f $@
 	$(AR) rcs $@ $^
 
-$(FUZZ)/%: $(FUZZ)/obj/tests/fuzz/fuzz_%.c.o $(call fuzzed,tests/fuzz/fuzz.c) $(TOOL_PARTS) \
-		$(FUZZ)/shim.a $(INTERNAL)
-	$(FUZZ_CC) $(FUZZ_FLAGS) -fsanitize=fuzzer $(LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) $(WRAP) \
-		$(TOOL_LIBS) -o $@
+$(FUZZ)/%: $(FUZZ)/obj/tests/fuzz/fuzz_%.c.o $(call fuzzed,tests/fuzz/fuzz.c) $(TOOL_PARTS) $(INTERNAL)
+	$(FUZZ_CC) $(FUZZ_FLAGS) -fsanitize=fuzzer $(LDFLAGS) $(filter %.o,$^) $(filter %/shim.a,$^) \
+		$(TOOL_PARTS) $(INTERNAL) $(WRAP) $(TOOL_LIBS) -o $@
 
 .PHONY: fuzz
 fuzz:

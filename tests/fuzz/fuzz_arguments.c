@@ -14,6 +14,8 @@
 
 static struct shim_allocation allocations[6];
 static struct shim_handle handle;
+static struct shim_device device = { .large_page = 2 * UNIT };
+static bool for_lease;
 
 static uint64_t take_address(struct input *input)
 {
@@ -30,6 +32,7 @@ static void fill_books(struct input *input)
 		at += shape & 16 ? UNIT : 0;
 		allocations[i] = (struct shim_allocation){
 			.range = { at, at + (1 + shape % 16) * UNIT },
+			.device = &device,
 			.handle = shape & 32 ? &handle : NULL,
 			.paged = !(shape & 64),
 		};
@@ -46,7 +49,7 @@ static void check_bounds(const struct shim_names *names)
 
 		CHECK(shim_is_paged(owner) && owner->id == name->id);
 		CHECK(name->range.start < name->range.end && name->range.end <= owner->range.end);
-		CHECK(owner->uploaded <= shim_size_of(owner));
+		CHECK(owner->uploads.bytes <= shim_size_of(owner));
 	}
 }
 
@@ -66,6 +69,7 @@ static void upload(struct input *input)
 	struct shim_names names;
 
 	shim_names_init(&names);
+	names.for_lease = for_lease;
 	shim_name_copy(&names, to, 1, size);
 	shim_names_resolve(&names);
 	check_bounds(&names);
@@ -114,6 +118,7 @@ static void launch(struct input *input)
 	CHECK(extra[3]);
 	memcpy(extra[3], words, count * sizeof(*words));
 	shim_names_init(&names);
+	names.for_lease = for_lease;
 	shim_name_kernel(&names, (CUfunction)&names, NULL, extra);
 	shim_names_resolve(&names);
 	check_bounds(&names);
@@ -127,11 +132,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct input input = { data, size };
 
+	for_lease = take_number(&input, 1) % 2;
 	fill_books(&input);
 	for (uint64_t uploads = take_number(&input, 1) % 16; uploads; uploads--)
 		upload(&input);
 	launch(&input);
-	for (size_t i = 0; i < ARRAY_SIZE(allocations); i++)
+	for (size_t i = 0; i < ARRAY_SIZE(allocations); i++) {
+		CHECK(!allocations[i].leases);
 		shim_books_remove(&allocations[i]);
+	}
 	return 0;
 }

@@ -4,6 +4,8 @@
  * page, and the same bytes. The input shapes one strip and then damages the page, after which the
  * checksums are usually made right again, so that the damage reaches the tiles.
  */
+#include <xxhash.h>
+
 #include "codec/checks.h"
 #include "fuzz/fuzz.h"
 
@@ -132,11 +134,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	}
 	bytes -= plan & 4 ? CODED_ALIGNMENT : 0;
 	seal(bytes);
-	/* A flip that the checksums do not cover for must be found. */
+	/* A flip after the sealing must be found. */
 	if (plan % 64 == 8)
 		built[take_number(&input, 3) % bytes] ^= 1;
 	decoded = decode_on_cpu(bytes);
 	CHECK(plan % 64 != 8 || !decoded);
+	/* The simulator is many times slower, so it gets a share of the inputs. */
+	if (XXH64(data, size, 0) % 4)
+		return 0;
 	CHECK(decoded == decode_on_gpu(bytes));
 	CHECK(!decoded || memcmp(by_cpu, by_gpu, PAGE) == 0);
 	return 0;

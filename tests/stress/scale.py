@@ -60,7 +60,7 @@ LOADS = {
     "streams": Load(32),
     "allocations": Load(2000, variables=SMALL_SHIM),
     "ordered-allocations": Load(150, variables=SMALL_SHIM),
-    "mappings": Load(1000, variables=SHIM),
+    "mappings": Load(1000, variables=SHIM | {"VMEM_SIM_MEMORY": "21G"}),
     "launches": Load(1000, policy),
 }
 

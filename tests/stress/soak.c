@@ -77,8 +77,6 @@ static void compose(struct seat *seat, uint64_t ms)
 	word(seat, "VMEM_VALIDATE=1");
 	choose(seat, VM_SET_IO_ENGINE, "auto|threads");
 	choose(seat, VM_SET_COMPRESS, "0|1");
-	if (below(seat, 2))
-		word(seat, "STRIPED=1");
 	if (seat == seats) {
 		/* The fixture's buffers, and the pager's limit. */
 		word(seat, "VMEM_SIM_MEMORY=106M");
@@ -86,6 +84,8 @@ static void compose(struct seat *seat, uint64_t ms)
 		word(seat, "%" PRIu64, below(seat, UINT32_MAX));
 	} else {
 		choose(seat, VM_SET_ACCESS, vm_settings[VM_SET_ACCESS].argument);
+		if (below(seat, 2))
+			word(seat, "STRIPED=1");
 		word(seat, "LD_PRELOAD=%s/../../lib/libvmem-preload.so", programs);
 		word(seat, "VMEM_SIM_MEMORY=%" PRIu64 "M", 10 + 4 * threads);
 		word(seat, "VMEM_HOST_LIMIT=%" PRIu64 "M", 4 + 2 * threads);
@@ -184,6 +184,7 @@ int main(int argc, char **argv)
 	if (!seconds || argc > 3 || !realpath("/proc/self/exe", self))
 		errx(2, "usage: soak SECONDS [SEED]");
 	programs = dirname(self);
+	setlinebuf(stdout);
 	printf("Soaking for %" PRIu64 " s with seed %" PRIu64 ".\n", seconds, seed);
 	for (struct seat *seat = seats; seat < seats + ARRAY_SIZE(seats); seat++) {
 		seat->random = vm_random(&seed);
