@@ -71,6 +71,7 @@ static void orderly_changes_are_seen(void **state)
 		assert_new_fingerprint(PAGE);
 		assert_cu(cu->MemcpyHtoDAsync(coder.page, was, 2 * bytes, coder.stream));
 	}
+	assert_cu(cu->StreamSynchronize(coder.stream));
 }
 
 /* A hash that multiplies words by each other, or skips any, fails here. */
