@@ -14,7 +14,7 @@ struct shim_allocation {
 	struct shim_device *device;
 
 	struct vm_uploads uploads;
-	atomic_uint leases; /* names of it in work that is being queued; it falls with no lock */
+	atomic_size_t leases; /* names of it in work that is being queued; it falls with no lock */
 
 	/* Not for a mapping: */
 	struct shim_heap *heap;
@@ -28,12 +28,12 @@ struct shim_allocation {
 	/* For a mapping: */
 	struct shim_handle *handle;
 	struct vm_list in_handle;
-	bool paged;    /* else the driver maps the handle's real memory */
-	bool reloaded; /* uploads came to the same bytes twice, as inputs do and weights do not */
 	uint64_t upload_runs_to; /* the end of the upload that passes its own end */
 	uint64_t pointed;        /* the last resolution to have a pointer into it, or 0 */
 	uint64_t ran_in;         /* and the last to run on from it */
-	uint32_t granted;        /* the devices that cuMemSetAccess() has named */
+	bool paged;              /* else the driver maps the handle's real memory */
+	bool reloaded; /* uploads came to the same bytes twice, as inputs do and weights do not */
+	uint32_t granted; /* the devices that cuMemSetAccess() has named */
 	uint8_t access[SHIM_MAX_DEVICES];
 };
 

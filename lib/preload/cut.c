@@ -73,7 +73,9 @@ CUresult shim_cut_batch(const CUdeviceptr *to, const CUdeviceptr *from, const si
 	CUresult result = CUDA_SUCCESS;
 	uint64_t bytes = 0;
 
-	for (size_t i = 0; shim.leasing && to && from && sizes && i < count; i++)
+	if (!shim.leasing || !to || !from || !sizes)
+		return SHIM_PASS;
+	for (size_t i = 0; i < count; i++)
 		bytes += sizes[i] * (shim_books_may_hold(to[i]) + shim_books_may_hold(from[i]));
 	if (bytes / WHOLE_BATCH < piece_bytes() || !stream || stream == CU_STREAM_LEGACY ||
 	    shim_is_capturing(stream))

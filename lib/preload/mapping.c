@@ -48,8 +48,9 @@ CUresult shim_addresses_free(CUdeviceptr address, size_t size)
 	return result;
 }
 
-/* Under leases nothing is mapped yet, so the driver cannot be left to judge. */
-static bool is_reserved(CUdeviceptr address, size_t size)
+/* Under leases nothing is mapped yet, so the driver cannot be left to refuse what is not reserved.
+ */
+static bool is_vacant(CUdeviceptr address, size_t size)
 {
 	const struct vm_extent *extent;
 
@@ -59,7 +60,7 @@ static bool is_reserved(CUdeviceptr address, size_t size)
 		if (!extent)
 			return false;
 	}
-	return true;
+	return !shim_books_first(address, address + size);
 }
 
 static CUresult apply_access(const struct shim_allocation *mapping)
@@ -155,10 +156,8 @@ CUresult shim_map(CUdeviceptr address, size_t size, size_t offset, shim_handle_i
 		result = CUDA_ERROR_INVALID_VALUE;
 	else if (offset || size != handle->size)
 		result = CUDA_ERROR_NOT_SUPPORTED;
-	else if (shim_books_first(address, address + size) || !is_reserved(address, size))
-		result = CUDA_ERROR_INVALID_VALUE;
 	else
-		result = map(handle, address);
+		result = is_vacant(address, size) ? map(handle, address) : CUDA_ERROR_INVALID_VALUE;
 	shim_unlock();
 	shim_leave();
 	return result;

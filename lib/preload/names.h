@@ -35,7 +35,7 @@ struct shim_names {
 	const void *code; /* the kernel or the graph; NULL for a copy */
 	bool upload;      /* a copy from memory that is not paged */
 	bool partial;     /* its arguments may name more than the list holds */
-	bool lost; /* for want of RAM, a resolved list is short */
+	bool lost;        /* for want of RAM, a resolved list is short */
 	bool overrun;     /* some range passes the end of its allocation */
 	bool for_lease;   /* the work can reach nothing else; if not, the names are only hints */
 	bool holding;     /* its allocations' pages, which then are not taken back */

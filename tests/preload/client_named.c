@@ -41,8 +41,29 @@ static CUdeviceptr uploaded(CUdeviceptr address, size_t size)
 	return address;
 }
 
+static CUdeviceptr map_segment(size_t size)
+{
+	CUmemAllocationProp properties = { CU_MEM_ALLOCATION_TYPE_PINNED,
+					   .location = { CU_MEM_LOCATION_TYPE_DEVICE, 0 } };
+	CUmemAccessDesc access = { properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+	CUmemGenericAllocationHandle handle;
+	CUdeviceptr base;
+
+	OK(cu.MemAddressReserve(&base, vm_round_up(size, CHUNK), 0, 0, 0));
+	for (CUdeviceptr at = base; at < base + size; at += CHUNK) {
+		OK(cu.MemCreate(&handle, CHUNK, &properties, 0));
+		OK(cu.MemMap(at, CHUNK, 0, handle, 0));
+		OK(cu.MemSetAccess(at, CHUNK, &access, 1));
+		OK(cu.MemRelease(handle));
+	}
+	OK(cu.MemCreate(&handle, CHUNK, &properties, 0));
+	CHECK(cu.MemMap(CHUNK, CHUNK, 0, handle, 0) == CUDA_ERROR_INVALID_VALUE);
+	OK(cu.MemRelease(handle));
+	return base;
+}
+
 /* Two streams change and read every tensor, with no wait by the program in between. */
-static void outgrow(void)
+static void outgrow_in(CUdeviceptr block)
 {
 	size_t count = wanted_bytes() / TENSOR + 1;
 	CUstream streams[] = { new_stream(), CU_STREAM_PER_THREAD };
@@ -50,7 +71,7 @@ static void outgrow(void)
 
 	CHECK(count <= MOST_TENSORS);
 	for (size_t i = 0; i < count; i++) {
-		tensors[i] = allocate(TENSOR);
+		tensors[i] = block ? block + i * TENSOR : allocate(TENSOR);
 		LAUNCH(streams[i % 2], "fill", tensors[i], WORDS(TENSOR), tensors[i]);
 	}
 	for (size_t i = 0; i < count; i++)
@@ -60,6 +81,22 @@ static void outgrow(void)
 	OK(cu.CtxSynchronize());
 	for (size_t i = 0; i < count; i++)
 		CHECK(sums[i] == sum_of(tensors[i], TENSOR, i));
+}
+
+static void outgrow(void)
+{
+	outgrow_in(0);
+}
+
+/* In these, nothing says where a tensor ends. */
+static void outgrow_block(void)
+{
+	outgrow_in(allocate(wanted_bytes() + TENSOR));
+}
+
+static void outgrow_segment(void)
+{
+	outgrow_in(map_segment(wanted_bytes() + TENSOR));
 }
 
 /* Each layer reads its weights once, and writes a word of the activations. */
@@ -129,27 +166,6 @@ static void decode_cached(void)
 		OK(cu.MemFree(staging));
 	}
 	decode_with(layer_count(), small + 512);
-}
-
-static CUdeviceptr map_segment(size_t size)
-{
-	CUmemAllocationProp properties = { CU_MEM_ALLOCATION_TYPE_PINNED,
-					   .location = { CU_MEM_LOCATION_TYPE_DEVICE, 0 } };
-	CUmemAccessDesc access = { properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
-	CUmemGenericAllocationHandle handle;
-	CUdeviceptr base;
-
-	OK(cu.MemAddressReserve(&base, vm_round_up(size, CHUNK), 0, 0, 0));
-	for (CUdeviceptr at = base; at < base + size; at += CHUNK) {
-		OK(cu.MemCreate(&handle, CHUNK, &properties, 0));
-		OK(cu.MemMap(at, CHUNK, 0, handle, 0));
-		OK(cu.MemSetAccess(at, CHUNK, &access, 1));
-		OK(cu.MemRelease(handle));
-	}
-	OK(cu.MemCreate(&handle, CHUNK, &properties, 0));
-	CHECK(cu.MemMap(CHUNK, CHUNK, 0, handle, 0) == CUDA_ERROR_INVALID_VALUE);
-	OK(cu.MemRelease(handle));
-	return base;
 }
 
 static void decode_segment(void)
@@ -475,6 +491,8 @@ static void sleeper(void)
 
 const struct scene named_scenes[] = {
 	{ "outgrow", outgrow },
+	{ "outgrow-block", outgrow_block },
+	{ "outgrow-segment", outgrow_segment },
 	{ "decode", decode },
 	{ "decode-one-block", decode_one_block },
 	{ "decode-cached", decode_cached },

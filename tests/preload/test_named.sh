@@ -22,6 +22,11 @@ test_four_times_device_and_ram() {
 		'.peak_bytes.device <= 16777216' '.peak_bytes.host <= 16777216'
 }
 
+test_pointers_into_more_than_device_and_ram() {
+	CLIENT_MIB=40 tight outgrow-block
+	CLIENT_MIB=40 tight outgrow-segment
+}
+
 test_compressed_pages() {
 	CLIENT_MIB=48 tight outgrow --compress
 	stats_hold '.moved_bytes.from_disk > 0'
