@@ -7,7 +7,7 @@ INSTALL_NEEDED = CC='$(CC)' CXX='$(CXX)' CPPFLAGS='$(CPPFLAGS)' tools/setup/pack
 QUIETLY = --no-print-directory $(if $(V),,-s) $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 FIND_GPU := $(BUILD)/setup/find-gpu
 
-$(FIND_GPU): $(call objects,tools/setup/find_gpu.c lib/driver/*.c lib/base/*.c)
+$(FIND_GPU): $(call objects,tools/setup/find_gpu.c lib/driver/driver.c lib/base/*.c)
 	@mkdir -p $(@D)
 	$(CC) $(LINK) $^ -ldl -o $@
 
