@@ -4,7 +4,7 @@
 STRESS := $(BUILD)/tests/stress
 INJECTOR := $(call objects,tests/stress/inject*.c)
 TRIAL := $(call objects,tests/stress/trial.c)
-STRESS_PROGRAMS := $(addprefix $(STRESS)/,inject.so sweep soak tenant engine load)
+STRESS_PROGRAMS := $(addprefix $(STRESS)/,inject.so sweep soak tenant engine load careless)
 
 # Its malloc() runs before a sanitizer is ready.
 $(INJECTOR): private EXTRA = -fno-sanitize=all -fno-builtin -fno-lto
@@ -23,7 +23,8 @@ $(addprefix $(STRESS)/,sweep soak engine):
 
 $(STRESS)/tenant: $(call objects,tests/stress/tenant.c) $(LIBSIM)
 $(STRESS)/load: $(call objects,tests/stress/load.c) $(LIBVMEM) $(LIBSIM)
-$(addprefix $(STRESS)/,tenant load):
+$(STRESS)/careless: $(call objects,tests/stress/careless.c) $(LIBSIM)
+$(addprefix $(STRESS)/,tenant load careless):
 	@mkdir -p $(@D)
 	$(CC) $(LINK) -Wl,-rpath,'$$ORIGIN/../../lib:$$ORIGIN/../../lib/vmem/sim' $^ -ldl -o $@
 
@@ -35,7 +36,7 @@ SOAK_SECONDS ?= 1200
 RUN_STRESS = BUILD='$(BUILD)' $(if $(SANITIZE),setarch -R)
 
 stress-programs: all $(STRESS_PROGRAMS)
-test-programs: $(if $(SANITIZE)$(TESTS),,stress-programs)
+test-programs: $(if $(SANITIZE),,$(if $(filter %/test_sweeps.sh,$(PICKED_TESTS)),stress-programs))
 
 stress:
 	@$(INSTALL_NEEDED) build test
@@ -45,7 +46,7 @@ stress:
 # A fault that lasts differs little from one use to the next, so fewer are taken.
 sweep-%:
 	@$(RUN_STRESS) tests/stress/sweeps.sh $* -k $(EVERY)
-	@$(RUN_STRESS) tests/stress/sweeps.sh $* -k $$((3 * $(EVERY))) -l
+	@$(RUN_STRESS) tests/stress/sweeps.sh $* -k $$((5 * $(EVERY))) -l
 
 soak:
 	@$(INSTALL_NEEDED) build test

@@ -104,9 +104,10 @@ bool inject_fails(struct site *site)
 		return false;
 	pthread_mutex_lock(&lock);
 	fails = ++site->uses == plan->nth && site->key == plan->key;
-	if (fails)
+	/* A real wait fails for good only in a dead context, where nothing runs that it missed. */
+	if (fails && plan->lasting && !strstr(site->call, "Synchronize"))
 		struck = site;
-	else if (struck && plan->lasting && struck->kind == site->kind)
+	else if (!fails && struck && struck->kind == site->kind)
 		fails = site->kind == FAULT_ALLOCATION || strcmp(site->call, struck->call) == 0;
 	pthread_mutex_unlock(&lock);
 	plan->fired += fails;

@@ -19,7 +19,7 @@
 #define MOST_MISSES 3 /* in a row: the rest of a site's uses depended on timing */
 
 static const char usage[] =
-	"usage: sweep [-k EVERY] [-l] [-o ONLY] [-n NTH] [-e TEXT]... [-q TEXT]\n"
+	"usage: sweep [-k EVERY] [-l] [-o ONLY] [-n NTH] [-e TEXT]... [-q TEXT]...\n"
 	"             [-d COUNT] [NAME=VALUE]... PROGRAM [ARG]...\n"
 	"  -k  take every Kth use\n"
 	"  -l  make each fault last\n"
@@ -34,7 +34,8 @@ static const struct kind {
 	const char *causes[6]; /* an error must name one */
 } kinds[FAULT_KINDS] = {
 	[FAULT_DRIVER] = { "driver calls", { "CUDA_ERROR_", "CUDA error" } },
-	[FAULT_ALLOCATION] = { "allocations", { "memory", "RAM", "thread", "address space" } },
+	[FAULT_ALLOCATION] = { "allocations",
+			       { "memory", "OUT_OF_MEMORY", "RAM", "thread", "address space" } },
 	[FAULT_IO] = { "I/O", { "spill directory", "Input/output error", "io_uring" } },
 };
 
@@ -44,7 +45,7 @@ static struct tally {
 
 static struct trial trial;
 static char *const *command;
-static const char *expected[8], *only = "", *fatal;
+static const char *expected[8], *fatal[8], *only = "";
 static uint64_t every = 1, only_use, turn, wrong;
 static bool lasting;
 
@@ -110,7 +111,7 @@ static const char *run(const struct site *site, uint64_t nth)
 	while (!trial_ended(&trial, 1000))
 		continue;
 	verdict = trial_harm(&trial) ?: judge_ending(site) ?: trial_files_left(&trial);
-	if (verdict || (trial.status && fatal && strstr(trial.output, fatal)))
+	if (verdict || (trial.status && holds_any(trial.output, fatal)))
 		return verdict;
 	/* Nothing can be given back to a driver that goes on failing. */
 	if (lasting && site && site->kind == FAULT_DRIVER)
@@ -194,7 +195,7 @@ static bool report(void)
 
 int main(int argc, char **argv)
 {
-	size_t texts = 0;
+	size_t texts = 0, excuses = 0;
 	int kept = 0;
 
 	for (int flag; (flag = getopt(argc, argv, "+k:lo:n:e:q:d:")) != -1;) {
@@ -208,8 +209,8 @@ int main(int argc, char **argv)
 			only_use = strtoull(optarg, NULL, 10);
 		else if (flag == 'd')
 			kept = (int)strtol(optarg, NULL, 10);
-		else if (flag == 'q')
-			fatal = optarg;
+		else if (flag == 'q' && excuses < ARRAY_SIZE(fatal) - 1)
+			fatal[excuses++] = optarg;
 		else if (flag == 'e' && texts < ARRAY_SIZE(expected) - 1)
 			expected[texts++] = optarg;
 		else

@@ -71,4 +71,12 @@ test_traces() {
 	stated "Microseconds of a launch" && in_trace long_launch "microseconds" bench policy
 }
 
+# Only past it: the limit itself takes a gigabyte.
+test_repeated_steps() {
+	stated "Events of a launch trace, with its repeated steps"
+	{ echo "alloc 0 4096" && echo step && yes "launch 0 1 0+0" | head -n 999; } >"$scratch/trace"
+	expect 1 "$VMEM" bench policy --steps $((limit / 1000 + 1)) "$scratch/trace"
+	says err "more than $limit events"
+}
+
 run_tests
