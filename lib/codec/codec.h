@@ -34,7 +34,7 @@ struct vm_findings {
 	struct vm_plan plan;
 };
 
-/* -ENOTSUP if this build has no kernels for the GPU. */
+/* -ENOTSUP if this build has no kernels for the GPU. Closing takes NULL too. */
 int vm_codec_open(const struct vm_gpu *gpu, struct vm_codec **codec);
 void vm_codec_close(struct vm_codec *codec);
 
@@ -47,7 +47,8 @@ void vm_survey_read(const struct vm_codec *codec, unsigned int desk, struct vm_f
 
 /*
  * @coded is pinned RAM, which the kernels write and read over the link, each byte once. The encoder
- * writes plan->coded_bytes, and never more, even if the page has changed since its survey.
+ * writes plan->coded_bytes, and never more, even if the page has changed since its survey: one
+ * that has outgrown its plan decodes as damaged. A damaged page decodes to any bytes.
  */
 int vm_encode(struct vm_codec *codec, CUdeviceptr coded, CUdeviceptr page, uint32_t size,
 	      const struct vm_plan *plan, CUstream stream);

@@ -197,6 +197,11 @@ static void forged_tiles_stay_in_bounds(void **state)
 	forge_checksum(0);
 	assert_false(both_accept(good_bytes));
 
+	/* Only the last tile's last values are missing, as when a page outgrows its plan. */
+	strip_at(last)->end -= CODED_ALIGNMENT;
+	forge_checksum(last);
+	assert_false(both_accept(good_bytes));
+
 	/* Tiles, planes and headers that run off the page's end. */
 	coder.coded[strip_at(last)->start] = CODED_RAW;
 	forge_checksum(last);
