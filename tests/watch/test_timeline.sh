@@ -87,6 +87,7 @@ test_a_second_process_takes_a_file_of_its_own() {
 }
 
 test_a_disk_that_takes_nothing_costs_events_and_holds_up_nobody() {
+	[ "${SANITIZE:-}" != thread ] || skip "Its 70,000 leases are slow under TSan."
 	mkfifo "$scratch/pipe"
 	exec 7<>"$scratch/pipe"
 	VMEM_TRACE=$scratch/pipe start "$SUBJECT" open flood sweep pause close
