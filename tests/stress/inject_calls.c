@@ -22,11 +22,11 @@
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved */
 
 /* The function that this one stands in for. */
-#define NEXT(name)                                                  \
-	({                                                          \
-		static void *_Atomic next;                          \
-                                                                    \
-		(__typeof__(name) *)(next ?: (next = find(#name))); \
+#define NEXT(name)                                      \
+	({                                              \
+		static void *_Atomic next;              \
+                                                        \
+		(__typeof__(name) *)find(&next, #name); \
 	})
 
 #define SITE(kind, call) (searching ? NULL : inject_site(kind, call, __builtin_return_address(0)))
@@ -35,14 +35,14 @@
 static PER_THREAD bool finding;   /* an older dlsym() allocates, and can do without */
 static PER_THREAD bool searching; /* in tsearch(), whose caller is the site */
 
-static void *find(const char *name)
+static void *find(void *_Atomic *found, const char *name)
 {
-	void *address;
-
-	finding = true;
-	address = dlsym(RTLD_NEXT, name);
-	finding = false;
-	return address;
+	if (!*found) {
+		finding = true;
+		*found = dlsym(RTLD_NEXT, name);
+		finding = false;
+	}
+	return *found;
 }
 
 static bool refused(struct site *site, int code)
