@@ -2,7 +2,9 @@
 # The vmem command, and one program per tools/examples/*.c. They call the shared library, and take
 # only helpers such as the driver's table from its objects.
 
-TOOL_OBJECTS := $(call objects,$(foreach part,cli run replay bench top tune,tools/$(part)/*.c))
+TOOL_OBJECTS := $(call objects,$(foreach part,cdi cli doctor run replay bench top tune,tools/$(part)/*.c))
+# vmem doctor tries the probe that the shim starts with.
+TOOL_OBJECTS += $(call objects,lib/preload/probe.c)
 TOOL_LIBS := -ljansson -lcsv $(LIB_LIBS)
 # The command without its main(), for tests of its parts.
 TOOL_PARTS := $(BUILD)/obj/tools.a
@@ -21,3 +23,5 @@ $(BUILD)/examples/%: $(BUILD)/obj/tools/examples/%.c.o $(LIBVMEM) $(INTERNAL)
 $(TOOL_PARTS): $(filter-out %/main.c.o,$(TOOL_OBJECTS))
 	rm -f $@
 	$(AR) rcs $@ $^
+
+-include tools/manual/build.mk

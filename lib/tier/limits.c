@@ -13,7 +13,6 @@
 #include "tier/spill_file.h"
 #include "tier/spill_slots.h"
 
-#define LEAST (2 * VMEM_PAGE_SIZE)
 /* A limit up to here may pass its file system's size, so that one setting suits many machines. */
 #define PLAUSIBLE_DISK (16 * TIB)
 
@@ -49,7 +48,8 @@ static bool is_zero(const struct wish *wish)
 	return wish->text && !vm_size_parse(wish->name, wish->text, VM_SPILL_MAX, &bytes) && !bytes;
 }
 
-/* A percentage is of @total. The result lies between LEAST and @most, which @what describes. */
+/* A percentage is of @total. The result lies between VM_LEAST_LIMIT and @most, which @what
+ * describes. */
 static int grant(const struct wish *wish, uint64_t total, uint64_t most, const char *what,
 		 uint64_t *limit)
 {
@@ -58,9 +58,9 @@ static int grant(const struct wish *wish, uint64_t total, uint64_t most, const c
 
 	if (err)
 		return err;
-	if (bytes < LEAST)
+	if (bytes < VM_LEAST_LIMIT)
 		return vm_fail(EINVAL, "%s: %s is too small: the least is %s", wish->name,
-			       VM_SIZE(bytes), VM_SIZE(LEAST));
+			       VM_SIZE(bytes), VM_SIZE(VM_LEAST_LIMIT));
 	if (bytes > most)
 		return vm_fail(EINVAL, "%s: %s is more than %s (%s)", wish->name, VM_SIZE(bytes),
 			       what, VM_SIZE(most));
@@ -83,7 +83,7 @@ static int resolve_device(const struct vmem_config *config, const struct vm_mach
 		return grant(&wish, machine->device_total, machine->device_total,
 			     "the GPU's memory", &limits->device);
 	limits->device = vm_round_down(machine->device_free * 9 / 10, VMEM_PAGE_SIZE);
-	if (limits->device < LEAST)
+	if (limits->device < VM_LEAST_LIMIT)
 		return vm_fail(ENOMEM, "the GPU has only %s free: end a program that uses it",
 			       VM_SIZE(machine->device_free));
 	return 0;
@@ -105,7 +105,7 @@ static int resolve_host(const struct vmem_config *config, const struct vm_machin
 			     &limits->host);
 	/* A host frame is a mapping, and one process may open every GPU. */
 	mappable = ram.mappings * VMEM_PAGE_SIZE;
-	limits->host = vm_max(share_of(vm_min(ram.available, mappable), machine), LEAST);
+	limits->host = vm_max(share_of(vm_min(ram.available, mappable), machine), VM_LEAST_LIMIT);
 	return 0;
 }
 
@@ -118,7 +118,7 @@ static int default_disk(const struct vm_spill_dirs *dirs, const struct vm_machin
 		share += share_of(dirs->free[i], machine);
 		room += dirs->free[i];
 	}
-	if (share >= LEAST)
+	if (share >= VM_LEAST_LIMIT)
 		*limit = vm_min(share, VM_SPILL_MAX);
 	else if (!dirs->chosen)
 		return vm_fail(ENOSPC,
@@ -180,7 +180,7 @@ static int resolve_disk(const struct vmem_config *config, const struct vm_machin
 		return vm_fail(EINVAL,
 			       "%s asks for a disk, but pages reach it through RAM, and "
 			       "VMEM_HOST_LIMIT (--host-limit) is 0: make that at least %s",
-			       wish.name, VM_SIZE(LEAST));
+			       wish.name, VM_SIZE(VM_LEAST_LIMIT));
 	err = vm_spill_dirs_find(config->spill_dir, &dirs);
 	if (err)
 		return dirs.chosen && !is_given(&wish) ? 0 : err;
@@ -237,6 +237,18 @@ int vm_limits_resolve(const struct vmem_config *config, const struct vm_machine 
 	if (!err)
 		err = resolve_host(config, machine, limits);
 	return err ? err : resolve_disk(config, machine, limits);
+}
+
+int vm_limits_resolve_host(const struct vmem_config *config, const char *root, unsigned int gpus,
+			   struct vm_limits *limits)
+{
+	const struct vm_machine machine = { .device_total = VM_LEAST_LIMIT,
+					    .gpus = gpus,
+					    .root = root };
+	struct vmem_config own = *config;
+
+	own.device_limit = VM_LEAST_LIMIT;
+	return vm_limits_resolve(&own, &machine, limits);
 }
 
 struct vm_spill_config vm_limits_spill(const struct vm_limits *limits)

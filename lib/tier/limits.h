@@ -7,6 +7,8 @@
 
 #include "tier/spill.h"
 
+#define VM_LEAST_LIMIT (2 * VMEM_PAGE_SIZE)
+
 struct vm_machine {
 	uint64_t device_free;
 	uint64_t device_total;
@@ -30,6 +32,10 @@ struct vm_limits {
 
 int vm_limits_resolve(const struct vmem_config *config, const struct vm_machine *machine,
 		      struct vm_limits *limits);
+
+/* The same with no GPU at hand: `device` means nothing. */
+int vm_limits_resolve_host(const struct vmem_config *config, const char *root, unsigned int gpus,
+			   struct vm_limits *limits);
 
 /* It points into @limits. */
 struct vm_spill_config vm_limits_spill(const struct vm_limits *limits);

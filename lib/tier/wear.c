@@ -43,7 +43,7 @@ static int open_count(const char *dir, int flags)
 	int fd;
 
 	snprintf(path, sizeof(path), "%s/" NAME, dir, geteuid());
-	fd = open(path, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+	fd = open(path, flags | O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
 	fd = vm_fd_above_stdio(fd < 0 ? -errno : fd);
 	if (fd < 0)
 		return fd;
@@ -54,18 +54,22 @@ static int open_count(const char *dir, int flags)
 	return -EPERM;
 }
 
+static int fail_to_count(const char *dir, int code)
+{
+	return vm_fail(code,
+		       "cannot count the day's writes in " VM_DIR "/" NAME " (%s): it must be a "
+		       "plain file of your own; remove it, or unset " SETTING,
+		       dir, geteuid(), strerror(code));
+}
+
 int vm_wear_open(struct vm_wear *wear, const char *dir, uint64_t cap)
 {
 	*wear = (struct vm_wear){ 0 };
 	if (!cap)
 		return 0;
-	wear->fd = open_count(dir, O_RDWR | O_CREAT);
+	wear->fd = open_count(dir, O_CREAT);
 	if (wear->fd < 0)
-		return vm_fail(-wear->fd,
-			       "cannot count the day's writes in " VM_DIR "/" NAME
-			       " (%s): it must be a plain "
-			       "file of your own; remove it, or unset " SETTING,
-			       dir, geteuid(), strerror(-wear->fd));
+		return fail_to_count(dir, -wear->fd);
 	wear->cap = vm_min(cap, MOST);
 	pthread_mutex_init(&wear->lock, NULL);
 	return 0;
@@ -154,16 +158,16 @@ void vm_wear_refund(struct vm_wear *wear, uint32_t bytes)
 		add(wear, -(int64_t)bytes, 0);
 }
 
-uint64_t vm_wear_today(const char *dir)
+int vm_wear_today(const char *dir, uint64_t *bytes)
 {
-	struct vm_wear wear = { .fd = open_count(dir, O_RDONLY) };
-	uint64_t bytes;
+	struct vm_wear wear = { .fd = open_count(dir, 0) };
 
+	*bytes = 0;
 	if (wear.fd < 0)
-		return 0;
-	bytes = read_count(&wear);
+		return wear.fd == -ENOENT ? 0 : fail_to_count(dir, -wear.fd);
+	*bytes = read_count(&wear);
 	close(wear.fd);
-	return bytes;
+	return 0;
 }
 
 int vm_wear_fail(const char *dir, uint64_t cap)

@@ -32,7 +32,7 @@ int vm_wear_charge(struct vm_wear *wear, uint32_t bytes, bool for_read);
 void vm_wear_refund(struct vm_wear *wear, uint32_t bytes);
 
 /* This user's count in @dir. It makes no file. */
-uint64_t vm_wear_today(const char *dir);
+int vm_wear_today(const char *dir, uint64_t *bytes);
 
 /* What writes may use unless they make room for a read. */
 uint64_t vm_wear_allowance(uint64_t cap);

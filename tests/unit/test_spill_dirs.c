@@ -176,6 +176,14 @@ static void each_directory_has_its_own_mode(void **state)
 	assert_string_equal(vm_spill_mode(rig.spill).io, "mixed");
 }
 
+static uint64_t counted(const char *dir)
+{
+	uint64_t bytes;
+
+	assert_int_equal(vm_wear_today(dir, &bytes), 0);
+	return bytes;
+}
+
 /* Ordinary writes may then take @slots. */
 static void allow(unsigned int slots)
 {
@@ -201,7 +209,7 @@ static void writes_stop_at_the_daily_limit_and_resume_at_midnight(void **state)
 	calendar = MIDNIGHT;
 	assert_false(vm_spill_worn(rig.spill));
 	assert_int_equal(rig_write(3), 0);
-	assert_int_equal(vm_wear_today(rig.dir), VM_SLOT_SIZE);
+	assert_int_equal(counted(rig.dir), VM_SLOT_SIZE);
 }
 
 static void the_end_of_the_limit_is_kept_for_reads(void **state)
@@ -227,8 +235,8 @@ static void each_directory_has_its_own_daily_limit(void **state)
 	for (unsigned int i = 0; i < RIG_PAGES; i += 2)
 		assert_int_equal(rig_write(i), 0);
 	assert_int_equal(rig_write(1), -EDQUOT);
-	assert_int_equal(vm_wear_today(dirs[0]), 2 * VM_SLOT_SIZE);
-	assert_int_equal(vm_wear_today(dirs[1]), 2 * VM_SLOT_SIZE);
+	assert_int_equal(counted(dirs[0]), 2 * VM_SLOT_SIZE);
+	assert_int_equal(counted(dirs[1]), 2 * VM_SLOT_SIZE);
 }
 
 static void a_write_that_fails_is_not_counted(void **state)
@@ -238,7 +246,7 @@ static void a_write_that_fails_is_not_counted(void **state)
 	assert_int_equal(rig_write(0), 0);
 	break_disk(rig.dir);
 	assert_int_equal(rig_write(1), -EIO);
-	assert_int_equal(vm_wear_today(rig.dir), VM_SLOT_SIZE);
+	assert_int_equal(counted(rig.dir), VM_SLOT_SIZE);
 }
 
 static void processes_share_one_count_that_outlives_them(void **state)
@@ -260,7 +268,7 @@ static void processes_share_one_count_that_outlives_them(void **state)
 	}
 	while (wait(&status) > 0)
 		assert_int_equal(status, 0);
-	assert_int_equal(vm_wear_today(rig.dir), MIB * PROCESSES * EACH);
+	assert_int_equal(counted(rig.dir), MIB * PROCESSES * EACH);
 }
 
 static void a_stopped_neighbour_delays_only_the_count(void **state)
@@ -274,10 +282,10 @@ static void a_stopped_neighbour_delays_only_the_count(void **state)
 	assert_int_equal(rig_write(0), 0);
 	assert_int_equal(rig_write(1), 0);
 	assert_int_equal(rig_write(2), -EDQUOT);
-	assert_int_equal(vm_wear_today(rig.dir), 0);
+	assert_int_equal(counted(rig.dir), 0);
 	close(neighbour);
 	rig_close();
-	assert_int_equal(vm_wear_today(rig.dir), 2 * VM_SLOT_SIZE);
+	assert_int_equal(counted(rig.dir), 2 * VM_SLOT_SIZE);
 }
 
 static void the_count_is_a_plain_file_that_only_a_limit_makes(void **state)

@@ -7,15 +7,15 @@
 
 #include "tier/limits.h"
 
-static bool json_starved;
-
-/* Jansson reports a failed allocation as a syntax error, or not at all. */
+/* Jansson takes a failed allocation for a syntax error, drops output, or crashes. */
 static void *allocate_for_json(size_t size)
 {
 	void *block = malloc(size);
 
-	json_starved |= !block;
-	return block;
+	if (block)
+		return block;
+	vm_error_set("out of memory for JSON");
+	exit(command_failed());
 }
 
 void command_begin(void)
@@ -29,13 +29,11 @@ int command_end(int status)
 		vm_error_set("cannot write the output: %m");
 		return command_failed();
 	}
-	return status == STATUS_OK && json_starved ? command_failed() : status;
+	return status;
 }
 
 int command_failed(void)
 {
-	if (json_starved)
-		vm_error_set("out of memory for JSON");
 	fflush(stdout);
 	fprintf(stderr, "vmem: %s\n", vm_error_text());
 	return vm_limits_blamed(vm_error_text()) ? STATUS_USAGE : STATUS_FAILED;

@@ -31,6 +31,8 @@ int bench_main(int argc, char **argv);
 int top_main(int argc, char **argv);
 int metrics_main(int argc, char **argv);
 int tune_main(int argc, char **argv);
+int doctor_main(int argc, char **argv);
+int completion_main(int argc, char **argv);
 
 /*
  * The command's error text (vm_fail(), vm_error_text()) is apart from the shared library's. This

@@ -51,7 +51,7 @@ static void describe_setting(const struct vm_setting *setting, struct help_flag 
 
 bool help_flag(const struct usage *usage, size_t index, struct help_flag *flag)
 {
-	if (usage->member)
+	if (usage->member && !usage->flags)
 		return false;
 	for (const struct flag *own = usage->flags; own && own->name; own++) {
 		if (!index--) {

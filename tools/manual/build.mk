@@ -1,0 +1,42 @@
+# SPDX-License-Identifier: MIT
+# The man pages and the shells' completion, from the commands' tables and the public headers.
+# $(BUILD)/share mirrors $(PREFIX)/share.
+
+MAN1 := $(BUILD)/share/man/man1/vmem.1
+MAN3 := $(BUILD)/share/man/man3/libvmem.3 $(BUILD)/share/man/man3/vmem_kv.3
+COMPLETIONS := $(addprefix $(BUILD)/share/,bash-completion/completions/vmem \
+	zsh/site-functions/_vmem fish/vendor_completions.d/vmem.fish)
+MAN_WRITER := $(BUILD)/manual/command
+
+.PHONY: manual
+manual: $(MAN1) $(MAN3) $(COMPLETIONS)
+
+$(MAN_WRITER): $(call objects,tools/manual/command.c) $(filter-out %/main.c.o,$(TOOL_OBJECTS)) \
+		$(LIBVMEM) $(INTERNAL)
+	@mkdir -p $(@D)
+	$(CC) $(LINK) -Wl,-rpath,'$$ORIGIN/../lib' $^ $(TOOL_LIBS) -o $@
+
+$(MAN1): $(MAN_WRITER)
+	@mkdir -p $(@D)
+	$< >$(BUILD)/manual/vmem.scd
+	scdoc <$(BUILD)/manual/vmem.scd >$@
+
+$(filter %/libvmem.3,$(MAN3)): lib/include/vmem/vmem.h
+$(filter %/libvmem.3,$(MAN3)): private PAGE = -v see_also=vmem_kv \
+	-v summary='page GPU memory at fixed addresses'
+$(filter %/vmem_kv.3,$(MAN3)): lib/include/vmem/kv.h
+$(filter %/vmem_kv.3,$(MAN3)): private PAGE = -v see_also=libvmem -v summary='paged KV caches'
+
+# Beside the page, each function gets one that points to it.
+$(MAN3): $(BUILD)/share/man/man3/%.3: tools/manual/header.awk
+	@mkdir -p $(@D) $(BUILD)/manual
+	awk -f $< -v page=$* -v version=$(VERSION) -v header=vmem/$(notdir $(filter %.h,$^)) $(PAGE) \
+		$(filter %.h,$^) >$(BUILD)/manual/$*.scd
+	scdoc <$(BUILD)/manual/$*.scd >$@
+	for name in $$(awk -f $< -v names=1 $(filter %.h,$^)); do \
+		echo '.so man3/$(@F)' >$(@D)/$$name.3; done
+
+# The shell's name starts the directory's.
+$(COMPLETIONS): $(BUILD)/share/%: $(VMEM)
+	@mkdir -p $(@D)
+	$< completion $(firstword $(subst -, ,$(subst /, ,$*))) >$@
