@@ -28,10 +28,13 @@ static int work_ended(struct vmem *vm, struct vm_mapping *mapping)
 	bool refilled = mapping->used_in_fill != frame->fills;
 
 	if (!mapping->work_known) {
-		int err = vm_fence_set_reserve(&mapping->work, frame->uses.count + 1);
+		/* Memory must be freeable when there is none, so the frame is then asked each time.
+		 */
+		if (vm_fence_set_reserve(&mapping->work, frame->uses.count + 1)) {
+			int done = refilled ? 1 : vm_fence_set_poll(&vm->fences, &frame->uses);
 
-		if (err)
-			return err;
+			return done == 1 ? vm_fence_poll(&vm->fences, frame->filled) : done;
+		}
 		for (uint32_t i = 0; i < frame->uses.count && !refilled; i++)
 			vm_fence_set_add(&vm->fences, &mapping->work, frame->uses.fences[i]);
 		vm_fence_set_add(&vm->fences, &mapping->work, frame->filled);

@@ -68,7 +68,9 @@ LOADS = {
 def run(command: list[str], variables: dict[str, str], scratch: Path) -> None:
     environment = {key: value for key, value in os.environ.items() if not key.startswith("VMEM_")}
     environment |= {"VMEM_SIM": "1", "VMEM_SIM_MEMORY": "100G", "VMEM_SPILL_DIR": str(scratch)}
-    ended = subprocess.run(command, env=environment | variables, capture_output=True, text=True)
+    ended = subprocess.run(
+        command, env=environment | variables, capture_output=True, text=True, check=False
+    )
     # The shim warns where it pages nothing, and then nothing would have been measured.
     if ended.returncode or "vmem: " in ended.stderr:
         sys.exit(f"{' '.join(command)} failed:\n{ended.stderr}")
