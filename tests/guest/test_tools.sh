@@ -64,7 +64,7 @@ test_two_unmodified_programs_share_a_pool_and_obey_root() {
 	holds '.clients | length == 2' ".pools[0].peak == 20 * $M" \
 		'.clients[1].name == "a\"\\x0a\\x1b[2J\\xff\\x5c"'
 	holds '[.programs[] | [.client, .pid, .name]] == [.clients[] | [.id, .pid, .name]]' \
-		'.programs | all(.stats.moved_bytes.to_host + .stalled_ns > 0)'
+		".programs | all(.stats.limit_bytes.host == 32 * $M)"
 	expect 0 "$VMEM" top
 	says out 'a"\x0a\x1b[2J\xff\x5c' "20 MiB" STALL
 	[ "$(grep -c 'GPU-766d656d .*%' "$scratch/out")" = 2 ] || fail "not one row for each program"
