@@ -126,7 +126,6 @@ static int zero(struct vmem *vm, const struct vm_frame *frame)
 
 	vm_batch_submit(vm, &vm->in);
 	pthread_mutex_unlock(&vm->lock);
-	vm_stopwatch_add(vm->in.stopwatch, 0);
 	err = VM_CU(vm->gpu.cu, MemsetD32Async, frame->memory.address, 0, frame->memory.size / 4,
 		    vm->in.stream);
 	pthread_mutex_lock(&vm->lock);
