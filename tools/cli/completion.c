@@ -263,8 +263,10 @@ static const char fish_head[] =
 	"\tset -l words (commandline -opc) ''\n"
 	"\tset -l path vmem (string split -n ' ' -- $command)\n"
 	"\tset words[1] vmem\n"
-	"\ttest \"$words[1..(count $path)]\" = \"$path\"\n"
-	"\tand not contains -- \"$words[(math (count $path) + 1)]\" $argv[2..]\n"
+	"\tset -l start $words[1..(count $path)]\n"
+	"\tset -l next $words[(math (count $path) + 1)]\n"
+	"\ttest \"$start\" = \"$path\"\n"
+	"\tand not contains -- \"$next\" $argv[2..]\n"
 	"end\n\n"
 	"complete -c vmem -f -l help -d 'show the help'\n";
 

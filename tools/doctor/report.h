@@ -14,7 +14,7 @@ enum verdict {
 	VERDICT_OK,
 	VERDICT_NOTE,    /* something optional is absent */
 	VERDICT_WARNING, /* a part of vmem does not work, or is slow */
-	VERDICT_FAILURE, /* vmem_open() would fail */
+	VERDICT_FAILURE, /* a pager could not open, or not page */
 };
 
 struct finding {

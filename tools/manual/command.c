@@ -52,7 +52,7 @@ static void put_members(const struct usage *usage)
 
 static void put_examples(const char *examples)
 {
-	fputs("```\n", stdout);
+	fputs("Examples:\n\n```\n", stdout);
 	for (const char *c = examples ?: ""; *c; c++)
 		printf("%s%c", *c == '\\' ? "\\" : "", *c);
 	fputs("```\n\n", stdout);
