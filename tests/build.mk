@@ -43,6 +43,7 @@ INSTALL_PYTHON = $(if $(SANITIZE),,$(if $(filter tests/python/%,$(PICKED_TESTS))
 
 # A program that a test script needs is added to this target.
 test-programs: all $(BUILD)/tests/cli/without_io_uring $(call picked,$(TEST_PROGRAMS))
+test-programs: $(if $(filter %/test_manual.sh,$(PICKED_TESTS)),manual)
 
 test:
 	@$(INSTALL_NEEDED) build test

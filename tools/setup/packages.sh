@@ -27,6 +27,8 @@ table() {
 		test     jq                program jq
 		test     xz-utils          program xz
 		test     valgrind          program valgrind
+		test     scdoc             program scdoc
+		test     zsh               program zsh
 		fuzz     clang             program ${FUZZ_CC:-clang}
 		fuzz     libclang-rt-dev   runtime fuzzer
 		scale    python3           program python3
