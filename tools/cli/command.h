@@ -31,6 +31,7 @@ int bench_main(int argc, char **argv);
 int top_main(int argc, char **argv);
 int metrics_main(int argc, char **argv);
 int tune_main(int argc, char **argv);
+int cdi_main(int argc, char **argv);
 int doctor_main(int argc, char **argv);
 int completion_main(int argc, char **argv);
 

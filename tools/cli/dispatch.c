@@ -18,6 +18,7 @@ static const struct command {
 	{ "top", top_main, "show each program's memory, traffic and stalls" },
 	{ "metrics", metrics_main, "print the same for Prometheus" },
 	{ "tune", tune_main, "set the limits by which programs share memory" },
+	{ "cdi", cdi_main, "print the specification that gives vmem to containers" },
 	{ "doctor", doctor_main, "check that vmem can work here, and name the remedies" },
 	{ "completion", completion_main, "print a script that completes these in a shell" },
 };

@@ -100,7 +100,7 @@ part_python() {
 
 	copy "$LIBDIR/vmem" "$BUILD/lib/vmem/libvmem-python.so"
 	copy "$package" lib/python/vmem/{*.py,py.typed}
-	"$action" 644 "$package/_layout.txt" write \
+	"$action" 644 "$package/_layout.cfg" write \
 		"bin=$(way "$package" "$BINDIR")"$'\n'"lib=$(way "$package" "$LIBDIR")"
 	owned "$package"
 	owned "$LIBDIR/vmem"

@@ -40,11 +40,11 @@ def prepend(variable: str, value: Path, separator: str = ":") -> None:
 def find_libraries(root: Path) -> None:
     """Shows the compiler and auditwheel the machine's libraries, or private copies of them."""
     os.environ[UNPACKED] = str(root)
-    if prefix := os.environ.get("CONDA_PREFIX"):
-        if any(Path(prefix, "include", name).exists() for name in ("liburing.h", "numa.h")):
-            prepend("CPATH", Path(prefix, "include"))
-            prepend("LIBRARY_PATH", Path(prefix, "lib"))
-            prepend("LD_LIBRARY_PATH", Path(prefix, "lib"))
+    prefix = os.environ.get("CONDA_PREFIX", "")
+    if prefix and any(Path(prefix, "include", name).exists() for name in ("liburing.h", "numa.h")):
+        prepend("CPATH", Path(prefix, "include"))
+        prepend("LIBRARY_PATH", Path(prefix, "lib"))
+        prepend("LD_LIBRARY_PATH", Path(prefix, "lib"))
     prepend("CPATH", root / "usr/include")
     run(PACKAGES, "build")
     for directory in {path.parent for path in root.rglob("*.so*")}:

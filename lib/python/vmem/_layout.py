@@ -8,7 +8,7 @@ from pathlib import Path
 def directory(kind: str) -> Path:
     """That of "bin" or of "lib". Installing records the way to each; a checkout has build/."""
     package = Path(__file__).resolve().parent
-    record = package / "_layout.txt"
+    record = package / "_layout.cfg"
     if not record.exists():
         return package.parents[2] / "build" / kind
     ways = dict(line.split("=", 1) for line in os.fsdecode(record.read_bytes()).splitlines())

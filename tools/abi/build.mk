@@ -1,0 +1,9 @@
+# SPDX-License-Identifier: MIT
+# The public interface only grows: see docs/abi.md.
+
+.PHONY: check-abi abi-baseline
+
+check-abi abi-baseline:
+	@$(INSTALL_NEEDED) build abi
+	@$(MAKE) $(QUIETLY) all
+	@CC='$(CC)' python3 tools/abi/promises.py $(if $(filter check-abi,$@),check,record) $(BUILD)
