@@ -30,6 +30,8 @@ test_placement() {
 }
 
 test_managed_memory_comes_with_a_warning() {
+	expect 0 "$VMEM" bench --help
+	says out --managed "hang a shared GPU"
 	expect 0 "$VMEM" bench placement --help
 	says out --managed "hang a shared GPU"
 }

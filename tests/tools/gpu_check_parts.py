@@ -31,7 +31,10 @@ class Thresholds(unittest.TestCase):
         self.assertEqual(judged("resume", {"from RAM": 0.85, "from disk": 0.84}), [PASS, FAIL])
 
     def test_the_link_and_the_codec(self) -> None:
-        both = {"both ways, bulk pages": 0.80, "both ways, 2 MiB aliased": 0.79}
+        both: dict[str, float | None] = {
+            "both ways, bulk pages": 0.80,
+            "both ways, 2 MiB aliased": 0.79,
+        }
         self.assertEqual(judged("link", both), [PASS, FAIL])
         names = (
             "bf16: arriving",

@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TRACE = ROOT / "tests/traces/decode.trace.xz"
 MODEL_PERCENTS = (50, 75, 100, 102, 105, 110, 125, 150, 175, 200, 250, 300, 400)
 PAGED_ROW = "paged, at "
-STYLES = {
+STYLES: dict[str, dict[str, Any]] = {
     "vmem": {"color": "#0b6bcb", "marker": "o", "markersize": 3.5, "zorder": 3},
     "floor": {"color": "#555555", "linestyle": "--"},
     "baseline": {"color": "#c2410c"},
@@ -111,7 +111,7 @@ def draw(chart: Chart, output: Path) -> None:
     figure = Figure(figsize=(7, 3.8), layout="constrained")
     axes = figure.subplots()
     for curve in chart.curves:
-        style: dict[str, Any] = STYLES[curve.role]
+        style = STYLES[curve.role]
         axes.plot(list(curve.points), list(curve.points.values()), label=curve.label, **style)
     axes.set(xlabel="Memory in use, over the device limit", ylabel=chart.unit, yscale="log")
     axes.xaxis.set_major_formatter("{x:.0f}%")
