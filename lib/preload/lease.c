@@ -123,14 +123,16 @@ CUresult shim_lease(struct shim_leases *leases, const struct shim_names *names,
 {
 	struct cut cut = { piece, INT64_MAX };
 	struct vmem_span few[SHIM_FEW_NAMES], *spans;
+	CUresult result = CUDA_SUCCESS;
 	uint32_t named = 0;
 	int err;
 
 	for (size_t i = 0; i < names->count; i++)
 		named |= 1U << names->list[i].device->ordinal;
-	if (!named ||
-	    (!leases->only_shown && SHIM_CU(StreamGetCtx, leases->stream, &leases->context)))
-		return CUDA_SUCCESS;
+	if (named && !leases->only_shown)
+		result = SHIM_CU(StreamGetCtx, leases->stream, &leases->context);
+	if (!named || result)
+		return result;
 	spans = names->lost ? NULL : spans_for(names, few);
 	err = spans ? 0 : vm_fail(ENOMEM, "no RAM for the shim's books");
 	for (; named && spans && !err; named &= named - 1)
@@ -140,8 +142,10 @@ CUresult shim_lease(struct shim_leases *leases, const struct shim_names *names,
 	if (!err)
 		return CUDA_SUCCESS;
 	shim_release(leases);
-	/* The pager refuses a stream that the driver will refuse too, with its own words. */
-	return err == -EINVAL || leases->only_shown ? CUDA_SUCCESS : shim_result(err);
+	/* The driver has a word of its own for a stream that a capture has put out of use. */
+	if (err == -EINVAL && !leases->only_shown)
+		result = SHIM_CU(StreamIsCapturing, leases->stream, &(CUstreamCaptureStatus){ 0 });
+	return result ?: shim_result(err);
 }
 
 void shim_release(struct shim_leases *leases)

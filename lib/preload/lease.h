@@ -24,7 +24,7 @@ struct shim_leases {
 
 /*
  * Leases resolved @names, or only what they have of a @piece. The caller has set `stream` and
- * `only_shown`, and nothing is held. Work that the driver will refuse gets success and no lease.
+ * `only_shown`, and nothing is held. After a failure that is still so, and the work must not run.
  */
 CUresult shim_lease(struct shim_leases *leases, const struct shim_names *names,
 		    const struct shim_piece *piece);

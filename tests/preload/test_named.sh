@@ -84,10 +84,8 @@ test_attributes_hide_the_tier() {
 	play queries
 }
 
-test_program_that_creates_its_context() {
-	CLIENT_CREATES=1 play threads
-	play created
-}
+test_program_that_creates_its_context() { CLIENT_CREATES=1 play threads; }
+test_created_contexts_end_with_their_memory() { play created; }
 
 test_graph_larger_than_device_and_ram_is_an_ordinary_error() {
 	CLIENT_TOO_LARGE=1 tight replay
@@ -101,8 +99,9 @@ test_full_tiers_fail_the_allocation_and_nothing_later() {
 
 test_idle_process_gives_its_gpu_back() { tight sleeper --idle-suspend 0.1; }
 
+# A sanitizer makes each scene several times slower. These have the threads and the rare paths.
 [ -z "${SANITIZE:-}" ] || : "${ONLY_TESTS:=test_stray_access_faults_and_names_the_remedy
-	test_capture_and_replay test_program_that_creates_its_context test_shared_memory_stays_put
+	test_capture_and_replay test_program_that_creates_its_context
 	test_every_pair_of_allocate_and_free test_nothing_is_leased_while_all_fits}"
 
 run_tests
