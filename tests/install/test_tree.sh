@@ -33,7 +33,7 @@ test_uninstall_takes_all_of_ours_and_nothing_else() {
 	expect 0 make_here install PREFIX="$prefix"
 	expect 0 make_here install PREFIX="$prefix"
 	expect 0 python3 -m compileall "$prefix/lib"
-	expect 0 make -s uninstall PREFIX="$prefix" BUILD="$scratch/no build"
+	expect 0 make -s uninstall PREFIX="$prefix" BUILD="$scratch/unbuilt"
 	expect 0 find "$prefix" -mindepth 1 \( ! -type d -o -name '*vmem*' \) -printf '%f\n'
 	[ "$(sort "$scratch/out" | xargs)" = "other other.3" ] || fail "these are left"
 }

@@ -57,6 +57,7 @@ table() {
 		install  git               program git
 		install  lintian           program lintian
 		install  pkgconf           program pkg-config
+		install  pahole            program pahole
 		root     debootstrap       program debootstrap
 		manual   scdoc             program scdoc
 	EOF
