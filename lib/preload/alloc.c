@@ -171,8 +171,7 @@ static int carve(struct shim_device *device, uint64_t size, struct shim_allocati
 								   SHIM_HEAP_BULK;
 	int err;
 
-	/* A program that runs far ahead of its GPU has thousands. A large request can afford them.
-	 */
+	/* A program far ahead of its GPU has thousands. A large request can afford them. */
 	unpaid_looks -= vm_min(unpaid_looks, LOOKS * vm_div_up(size, TINY));
 	if (!unpaid_looks)
 		reap();

@@ -84,8 +84,7 @@ static int add_region(struct shim_heap *heap, uint64_t size, struct shim_block *
 	return 0;
 }
 
-/* Of the pages that @size bytes at @start touch, those that lie wholly in the free block @around.
- */
+/* Of the pages that a range touches, those that lie wholly in the free block @around. */
 static struct vm_extent own_pages(const struct shim_heap *heap, const struct shim_block *around,
 				  uint64_t start, uint64_t size)
 {

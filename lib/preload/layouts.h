@@ -85,8 +85,7 @@ enum {
 	SHIM_NODE_MEMORY_OPS = 12,
 };
 
-/* The start of CUgraphNodeParams. A copy's CUDA_MEMCPY3D lies SHIM_NODE_COPY_AT bytes into `body`.
- */
+/* The start of CUgraphNodeParams. A copy's CUDA_MEMCPY3D lies SHIM_NODE_COPY_AT into `body`. */
 struct shim_node {
 	uint32_t type;
 	uint32_t reserved[3];

@@ -48,8 +48,7 @@ CUresult shim_addresses_free(CUdeviceptr address, size_t size)
 	return result;
 }
 
-/* Under leases nothing is mapped yet, so the driver cannot be left to refuse what is not reserved.
- */
+/* Under leases the driver maps nothing yet, and so cannot refuse what is not reserved. */
 static bool is_vacant(CUdeviceptr address, size_t size)
 {
 	const struct vm_extent *extent;

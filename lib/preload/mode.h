@@ -28,8 +28,7 @@ struct shim_demand {
 	int (*meet)(struct shim_demand *demand); /* inside the gate, with the lock */
 };
 
-/* Outside the gate. Meets it, under leases if that takes them; SHIM_PASS if it is not to be paged.
- */
+/* Outside the gate. Meets it, under leases if need be; SHIM_PASS if it is not to be paged. */
 CUresult shim_serve(struct shim_demand *demand);
 
 /*

@@ -77,14 +77,12 @@ CUresult shim_work_place(struct shim_work *work)
 		keep_transfers(names);
 	if (names->count || (names->partial && work->leasing))
 		shim_names_resolve(names);
-	/* Under `named`, pages stand off the device only while there is no quiet point to be had.
-	 */
+	/* Under `named`, pages stand off the device only for want of a quiet point. */
 	if (work->overflowing && names->count && !shim.named)
 		result = shim_place(work);
 	if (!result && work->leasing && work->kind != SHIM_LINEAR)
 		result = shim_lease(&work->leases, names, NULL);
-	/* The driver knows only where the region ends, and pieces would pass for whole transfers.
-	 */
+	/* The driver knows only the region, and would take each piece for a whole transfer. */
 	if (work->leasing && work->kind == SHIM_LINEAR && names->overrun)
 		result = CUDA_ERROR_INVALID_VALUE;
 	work->refused = result;

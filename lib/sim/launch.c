@@ -35,6 +35,8 @@ struct function {
 
 struct queued_kernel {
 	struct sim_launch launch;
+	/* A tree of those in use: not on the stack, which a leak check misses during a fiber. */
+	void *backings;
 	CUfunction handle;
 	void *shown[SIM_MAX_PARAMS];             /* what a query of its node was last given */
 	_Alignas(PARAM_ALIGNMENT) char params[]; /* each at a multiple of PARAM_ALIGNMENT */
@@ -43,7 +45,7 @@ struct queued_kernel {
 struct running_kernel {
 	struct sim_launch launch;
 	const struct sim_device *device;
-	void *backings; /* a tree of those that it is a user of */
+	void **backings;
 };
 
 struct host_call {
@@ -243,11 +245,11 @@ static bool translate(struct sim_launch *launch, CUdeviceptr address, struct sim
 
 	sim_lock();
 	backing = sim_translate(running->device, address, 0, window);
-	held = backing && tfind(backing, &running->backings, compare_pointers);
+	held = backing && tfind(backing, running->backings, compare_pointers);
 	if (held) {
 		sim_backing_unuse(backing);
 	} else if (backing) {
-		held = tsearch(backing, &running->backings, compare_pointers) != NULL;
+		held = tsearch(backing, running->backings, compare_pointers) != NULL;
 		if (!held)
 			sim_backing_unuse(backing);
 	}
@@ -273,7 +275,9 @@ static size_t param_offset(const struct sim_kernel *kernel, unsigned int index)
 static CUresult run_kernel(struct sim_device *device, void *payload)
 {
 	struct queued_kernel *queued = payload;
-	struct running_kernel running = { .launch = queued->launch, .device = device };
+	struct running_kernel running = { .launch = queued->launch,
+					  .device = device,
+					  .backings = &queued->backings };
 	bool is_sample = !running.launch.kernel->thread;
 	void *params[SIM_MAX_PARAMS];
 	CUresult result;
@@ -281,12 +285,13 @@ static CUresult run_kernel(struct sim_device *device, void *payload)
 	for (unsigned int i = 0; i < running.launch.kernel->param_count; i++)
 		params[i] = queued->params + param_offset(running.launch.kernel, i);
 	running.launch.params = params;
+	queued->backings = NULL;
 	sim_unlock();
 	result = (is_sample ? sim_sample_run : sim_kernel_run)(&running.launch);
 	sim_lock();
 	if (is_sample)
 		device->charged_ns += running.launch.read_host * SIM_SAMPLE_HOST_NS;
-	tdestroy(running.backings, let_go);
+	tdestroy(queued->backings, let_go);
 	sim_state.books.kernel_read_device += running.launch.read_device;
 	sim_state.books.kernel_read_host += running.launch.read_host;
 	return result;
