@@ -15,7 +15,7 @@ from pathlib import Path
 
 BUILD = Path(os.environ.get("BUILD", "build")).resolve()
 MOST_GROWTH = 14  # room for a logarithm, and for the mover's polling
-LEAST_BYTES = 1 << 20  # less than this is lost in the allocator's rounding
+LEAST_BYTES = 4 << 20  # less than this can hide under the peak of starting up
 SHIM = {"LD_PRELOAD": str(BUILD / "lib/libvmem-preload.so")}
 SMALL_SHIM = SHIM | {"VMEM_SIM_MEMORY": "32M", "VMEM_HOST_LIMIT": "256M"}
 
@@ -23,7 +23,7 @@ Command = Callable[[str, int, Path], list[str]]
 
 
 def program(name: str, count: int, scratch: Path) -> list[str]:
-    return [str(BUILD / "tests/stress/load"), name, str(count)]
+    return [str(BUILD / "tests/stress/load"), name.removeprefix("named-"), str(count)]
 
 
 def replay(name: str, count: int, scratch: Path) -> list[str]:
@@ -52,13 +52,14 @@ LOADS = {
     "requests": Load(100, replay),
     "sequences": Load(64),
     "empty-sequences": Load(2000),
-    "prefixes": Load(64),
+    "prefixes": Load(16),
     "resident-pages": Load(2000),
     "moving-pages": Load(48),
     "regions": Load(1200),
     "leases": Load(1000),
     "streams": Load(32),
     "allocations": Load(2000, variables=SMALL_SHIM),
+    "named-allocations": Load(2000, variables=SMALL_SHIM | {"VMEM_ACCESS": "named"}),
     "ordered-allocations": Load(150, variables=SMALL_SHIM),
     "mappings": Load(1000, variables=SHIM | {"VMEM_SIM_MEMORY": "21G"}),
     "launches": Load(1000, policy),

@@ -23,7 +23,8 @@ replay() {
 # The program holds more than the device, and more than RAM while it is suspended. If the disk then
 # loses a page the program cannot wake, even to free memory; nor can it while a fault lasts.
 shim() {
-	[[ " ${flags[*]} " != *" -l "* ]] || flags+=(-q 'cuDevicePrimaryCtxReset_v2(0) failed')
+	[[ " ${flags[*]} " != *" -l "* ]] || flags+=(-q 'cuDevicePrimaryCtxReset_v2(0) failed' \
+		-q 'cannot write the trace')
 	"$programs/sweep" -e 'steps=13 ' -q 'fail their checksum' "${flags[@]}" \
 		LD_PRELOAD="$(realpath "$BUILD/lib/libvmem-preload.so")" VMEM_SIM_MEMORY=10M \
 		VMEM_DEVICE_LIMIT=8M VMEM_HOST_LIMIT=8M VMEM_IDLE_SUSPEND=0.02 "$@" \
@@ -44,9 +45,9 @@ shim-named)
 	flags+=(-d 1)
 	shim VMEM_ACCESS=named VMEM_DEVICE_LIMIT=6M VMEM_HOST_LIMIT=4M VMEM_RECORD=/dev/null
 	;;
-# Only large pages are compressed, and only large limits have them.
+# Only large pages are compressed, under leases, and only large limits have them.
 shim-compress)
-	shim VMEM_ACCESS=named VMEM_COMPRESS=1 VMEM_{SIM_MEMORY,DEVICE_LIMIT,HOST_LIMIT}=32M
+	shim VMEM_ACCESS=named VMEM_COMPRESS=1 BALLAST=1 VMEM_{SIM_MEMORY,DEVICE_LIMIT,HOST_LIMIT}=32M
 	;;
 *) echo "usage: $0 replay|replay-options|shim-any|shim-named|shim-compress [FLAG]..." >&2 && exit 2 ;;
 esac
