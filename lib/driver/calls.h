@@ -44,6 +44,7 @@
 	X(MemsetD8Async, , (CUdeviceptr, unsigned char, size_t, CUstream)) \
 	X(MemsetD32Async, , (CUdeviceptr, unsigned int, size_t, CUstream)) \
 	X(StreamCreate, , (CUstream *, unsigned int)) \
+	X(StreamCreateWithPriority, , (CUstream *, unsigned int, int)) \
 	X(StreamDestroy, _v2, (CUstream)) \
 	X(StreamGetId, , (CUstream, unsigned long long *)) \
 	X(StreamGetCtx, , (CUstream, CUcontext *)) \

@@ -131,6 +131,13 @@ static bool recorded(const struct vm_fence *fence)
 	return !fence || fence->recorded;
 }
 
+/* A decoding tells of damage only as it ends, and work that was queued behind it would still run.
+ */
+static bool vouched_for(const struct vm_frame *frame)
+{
+	return !frame->decoded || vm_fence_covers(NULL, frame->filled);
+}
+
 static bool usable(const struct vm_claim *claim)
 {
 	const struct vm_page *page = claim->page;
@@ -139,7 +146,7 @@ static bool usable(const struct vm_claim *claim)
 				       page->content >= (claim->fetch ? VM_VALID : VM_BLANK);
 
 	return filled && !page->busy && !page->survey && vm_mapping_current(claim->mapping) &&
-	       recorded(seat->filled) && recorded(seat->drained);
+	       recorded(seat->filled) && recorded(seat->drained) && vouched_for(seat);
 }
 
 /* Hands the mover every page from @first on that is not usable; false if there is none. */
@@ -175,7 +182,7 @@ int vm_claims_load(struct vmem *vm, struct vmem_lease *lease, bool *waited)
 			pthread_cond_wait(&vm->changed, &vm->lock);
 		}
 	}
-	if (vm->broken.code)
+	if (vm->broken.code || vm_check_decodings(vm))
 		return vm_error_raise(&vm->broken);
 	return lease->failure->code ? vm_error_raise(lease->failure) : 0;
 }

@@ -262,5 +262,8 @@ int vm_load(struct vmem *vm, struct vm_mapping *mapping, enum vm_urgency urgency
 	/* Under a guard, a guess that was mapped would wait for its copy, and hold up the next. */
 	if (step != VM_DONE || (vm->guarded && urgency != VM_DEMANDED))
 		return step;
-	return page->survey ? vm_survey(vm, page) : vm_map(vm, mapping);
+	step = page->survey ? vm_survey(vm, page) : vm_map(vm, mapping);
+	if (step != VM_DONE || urgency != VM_DEMANDED || !vm_page_seat(page)->decoded)
+		return step;
+	return vm_await(vm, vm_fence_poll(&vm->fences, page->frame->filled));
 }

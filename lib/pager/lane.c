@@ -5,10 +5,17 @@
 /* Enough to hide a record's cost; little enough that a lease does not wait long for its tail. */
 #define FENCE_BYTES (32 * MIB)
 
+/*
+ * The driver makes it the highest that there is. At the program's own priority, each survey or
+ * decoding would wait until a kernel of the program had started its last block, with the link idle.
+ */
+#define PRIORITY (-100)
+
 int vm_stream_open(struct vmem *vm, CUstream *stream, unsigned long long *id)
 {
 	CUstream made;
-	int err = VM_CU(vm->gpu.cu, StreamCreate, &made, CU_STREAM_NON_BLOCKING);
+	int err = VM_CU(vm->gpu.cu, StreamCreateWithPriority, &made, CU_STREAM_NON_BLOCKING,
+			PRIORITY);
 
 	if (err)
 		return err;
@@ -67,7 +74,9 @@ int vm_lanes_settle(struct vmem *vm)
 		return VM_MOVED;
 	}
 	step = vm_await(vm, vm_fence_poll(&vm->fences, vm->in.last));
-	return step == VM_DONE ? vm_await(vm, vm_fence_poll(&vm->fences, vm->out.last)) : step;
+	if (step == VM_DONE)
+		step = vm_await(vm, vm_fence_poll(&vm->fences, vm->out.last));
+	return step == VM_DONE ? vm_check_decodings(vm) : step;
 }
 
 /* Whoever shows @fence keeps it alive: the frames of a busy page do not change. */
@@ -201,6 +210,7 @@ int vm_lane_fill(struct vmem *vm, struct vm_page *page, bool fetch)
 	if (err)
 		return err;
 	note_filled(vm, lane, frame);
+	frame->decoded = host && page->coded_bytes;
 	return 0;
 }
 

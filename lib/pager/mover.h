@@ -48,7 +48,7 @@ int vm_lanes_settle(struct vmem *vm);
 /* Records the fence of the copies so far, so that others can wait for them. */
 void vm_lane_flush(struct vmem *vm, struct vm_lane *lane);
 
-/* Stops the pager if the GPU has met a damaged page. */
+/* From any thread: stops the pager if the GPU has met a damaged page. */
 int vm_check_decodings(struct vmem *vm);
 
 /* Queue the filling of the page's frame (with nothing, unless @fetch), and its copy to @host. */

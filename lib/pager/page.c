@@ -83,7 +83,10 @@ void vm_page_settle(struct vmem *vm, struct vm_page *page)
 	if (page->doubt && !vm_page_stored(page)) {
 		page->doubt = VM_SURE;
 		page->surveyed = false;
+		page->unjudged = true;
 	}
+	if (page->host)
+		vm_level_resize(&vm->host_level, &page->on_host, page->host->memory.size);
 	retally(vm, page);
 	keep_listed(&vm->doubtful, &page->as_doubtful,
 		    page->host && page->doubt == VM_LIKELY_CHANGED && !page->transfer);
@@ -144,7 +147,6 @@ void vm_page_store(struct vmem *vm, struct vm_page *page, struct vm_frame *host,
 	drop_plan(page);
 	page->host = host;
 	page->coded_bytes = coded_bytes;
-	vm_level_resize(&vm->host_level, &page->on_host, vm_page_footprint(page));
 	vm_page_settle(vm, page);
 }
 

@@ -43,6 +43,7 @@ struct vm_frame {
 	/* Device frames only. */
 	struct vm_page *owner;
 	uint64_t filled_at; /* by vmem.loaded_bytes */
+	bool decoded;       /* by a kernel, which may yet find that the page was damaged */
 };
 
 enum vm_content {
@@ -92,6 +93,7 @@ struct vm_page {
 	bool measured; /* it is dirty, and has a plan if it is worth one */
 	bool zeros;    /* a stored copy that takes no room */
 	bool restless; /* it had changed, when it was last doubted */
+	bool unjudged; /* it lost its copies while doubted, and still has their fingerprint */
 
 	uint32_t pins;     /* claims of leases, granted or not */
 	uint32_t fetchers; /* of those not yet granted, how many need its bytes */

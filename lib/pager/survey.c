@@ -79,9 +79,11 @@ static void conclude(struct vmem *vm, struct vm_page *page, const struct vm_find
 	bool doubted = page->doubt, measured = page->survey->measures;
 
 	page->survey = NULL;
-	if (doubted)
+	/* A restless page's copies give way first, so it must be able to clear itself with none. */
+	if (doubted || page->unjudged)
 		page->restless = memcmp(&page->fingerprint, &findings->fingerprint,
 					sizeof(page->fingerprint)) != 0;
+	page->unjudged = false;
 	if (doubted && page->restless)
 		vm_page_mark_dirty(vm, page);
 	else if (doubted)

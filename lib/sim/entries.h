@@ -104,6 +104,7 @@
 	X(MemsetD32Async, , 3020, PTSZ, CONTEXT, (CUdeviceptr, unsigned int, size_t, CUstream)) \
 	\
 	X(StreamCreate, , 2000, PLAIN, CONTEXT, (CUstream *, unsigned int)) \
+	X(StreamCreateWithPriority, , 5050, PLAIN, CONTEXT, (CUstream *, unsigned int, int)) \
 	X(StreamDestroy, _v2, 4000, PLAIN, INIT, (CUstream)) \
 	X(StreamGetId, , 12000, PTSZ, INIT, (CUstream, unsigned long long *)) \
 	X(StreamGetCtx, , 9020, PTSZ, INIT, (CUstream, CUcontext *)) \

@@ -157,6 +157,12 @@ CUresult sim_StreamCreate(CUstream *handle, unsigned int flags)
 	return CUDA_SUCCESS;
 }
 
+/* Any priority is valid, and none promises an order. */
+CUresult sim_StreamCreateWithPriority(CUstream *handle, unsigned int flags, int priority)
+{
+	return sim_StreamCreate(handle, flags);
+}
+
 CUresult sim_StreamDestroy(CUstream handle)
 {
 	return sim_handle_destroy(handle, SIM_STREAM);

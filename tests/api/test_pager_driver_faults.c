@@ -24,7 +24,7 @@ static const struct fault {
 	{ "cuMemcpyDtoDAsync", CUDA_ERROR_INVALID_VALUE },
 	{ "cuMemsetD8Async", CUDA_ERROR_INVALID_VALUE },
 	{ "cuMemsetD32Async", CUDA_ERROR_INVALID_VALUE },
-	{ "cuStreamCreate", CUDA_ERROR_OUT_OF_MEMORY },
+	{ "cuStreamCreateWithPriority", CUDA_ERROR_OUT_OF_MEMORY },
 	{ "cuEventCreate", CUDA_ERROR_OUT_OF_MEMORY },
 	{ "cuEventRecord", CUDA_ERROR_INVALID_VALUE },
 	{ "cuStreamWaitEvent", CUDA_ERROR_INVALID_VALUE },

@@ -174,6 +174,23 @@ static void a_failed_survey_loses_nothing(void **state)
 	expect_pages(region, 2, 1);
 }
 
+static unsigned int urgent_streams;
+
+static CUresult note_priority(CUstream *stream, unsigned int flags, int priority)
+{
+	urgent_streams += priority < 0;
+	return cu->StreamCreateWithPriority(stream, flags, priority);
+}
+
+/* Each of the three runs kernels: decodings, encodings and surveys. */
+static void the_pagers_streams_go_before_the_programs(void **state)
+{
+	library_driver->StreamCreateWithPriority = note_priority;
+	open_pager(2, 2, 0);
+	library_driver->StreamCreateWithPriority = cu->StreamCreateWithPriority;
+	assert_int_equal(urgent_streams, 3);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -185,6 +202,7 @@ int main(void)
 		pager_test(a_doubted_copy_gives_way_and_never_reaches_the_disk),
 		pager_test(a_write_is_not_overruled_by_a_survey_that_came_before_it),
 		pager_test(a_failed_survey_loses_nothing),
+		pager_test(the_pagers_streams_go_before_the_programs),
 	};
 
 	apply_test_filter();

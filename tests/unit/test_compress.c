@@ -5,6 +5,7 @@
 
 #include "pager/client.h"
 #include "pager/pager.h"
+#include "pager/standing.h"
 #include "support/pager.h"
 
 #define LARGE (4 * PAGE) /* with limits of 32 pages or more */
@@ -146,20 +147,79 @@ static void a_page_damaged_on_the_disk_is_an_error(void **state)
 	compare(region, PAGE);
 }
 
-static void a_page_damaged_in_ram_stops_the_pager(void **state)
+static struct vm_page *page_at(const char *addr)
 {
-	char *region = open_compressing(2, 2, 0, PAGE);
-	struct vmem_lease *lease;
+	return vm_mapping_at(vm, (uintptr_t)addr)->page;
+}
 
-	vm_guard(vm);
-	upload(region, 0, PAGE, SPARSE);
-	assert_ok(advise_pages(region, 1, VMEM_ADVISE_HOST));
+/* Its decoding will be slow to start, so whatever does not wait for it sees no error. */
+static char *page_damaged_in_ram(bool guarded)
+{
+	char *page = open_compressing(2, 2, 2, PAGE);
+
+	if (guarded)
+		vm_guard(vm);
+	upload(page, 0, PAGE, SPARSE);
+	assert_ok(advise_pages(page, 1, VMEM_ADVISE_HOST));
 	pthread_mutex_lock(&vm->lock);
-	((char *)vm_mapping_at(vm, (uintptr_t)region)->page->host->memory.address)[5000] ^= 1;
+	((char *)page_at(page)->host->memory.address)[5000] ^= 1;
 	pthread_mutex_unlock(&vm->lock);
-	assert_fails(try_lease(region, 1, VMEM_READ, s1, &lease), EIO, "damaged");
+	queue_stall(vm->in.stream);
+	return page;
+}
+
+static void assert_stopped_by_damage(int result)
+{
+	assert_fails(result, EIO, "damaged");
 	vmem_close(vm);
 	vm = NULL;
+}
+
+static void a_page_damaged_in_ram_is_not_leased(void **state)
+{
+	struct vmem_lease *lease;
+
+	assert_stopped_by_damage(try_lease(page_damaged_in_ram(false), 1, VMEM_READ, s1, &lease));
+}
+
+static void a_page_damaged_in_ram_is_not_mapped_under_a_guard(void **state)
+{
+	struct vmem_lease *lease;
+	char *page = page_damaged_in_ram(true);
+	int result = try_lease(page, 1, VMEM_READ, s1, &lease);
+
+	assert_false(sim && sim->is_mapped((uintptr_t)page));
+	assert_stopped_by_damage(result);
+}
+
+/* The disk's checksum is of the damaged bytes, so only the decoding can tell. */
+static void a_page_damaged_in_ram_does_not_stand(void **state)
+{
+	char *page = page_damaged_in_ram(false);
+
+	assert_ok(advise_pages(page, 1, VMEM_ADVISE_DISK));
+	queue_stall(vm->in.stream);
+	assert_stopped_by_damage(vm_stand(vm, page, PAGE));
+}
+
+/* The policy would otherwise fix more pages in RAM than it holds, and leave none for streaming. */
+static void a_page_in_too_large_a_frame_counts_as_that_frame(void **state)
+{
+	char *region = open_compressing(32, 32, 32, 9 * LARGE), *last = region + 8 * LARGE;
+	uint32_t footprint, frame, counted;
+
+	upload(region, 0, 8 * LARGE, RANDOM);
+	assert_ok(advise_pages(region, 8 * LARGE / PAGE, VMEM_ADVISE_HOST));
+	upload(region, 8 * LARGE, LARGE, SPARSE);
+	assert_ok(advise_pages(region, LARGE / PAGE, VMEM_ADVISE_DISCARD));
+	assert_ok(advise_pages(last, LARGE / PAGE, VMEM_ADVISE_HOST));
+	pthread_mutex_lock(&vm->lock);
+	footprint = vm_page_footprint(page_at(last));
+	frame = page_at(last)->host->memory.size;
+	counted = page_at(last)->on_host.size;
+	pthread_mutex_unlock(&vm->lock);
+	assert_true(footprint < frame);
+	assert_int_equal(counted, frame);
 }
 
 static void a_gpu_that_cannot_is_refused(void **state)
@@ -184,7 +244,10 @@ int main(void)
 		pager_test(frames_of_every_size_share_full_tiers),
 		pager_test(a_page_is_expanded_for_use_in_ram),
 		pager_test(a_page_damaged_on_the_disk_is_an_error),
-		pager_test(a_page_damaged_in_ram_stops_the_pager),
+		pager_test_both_modes(a_page_damaged_in_ram_is_not_leased),
+		pager_test(a_page_damaged_in_ram_is_not_mapped_under_a_guard),
+		pager_test(a_page_damaged_in_ram_does_not_stand),
+		pager_test(a_page_in_too_large_a_frame_counts_as_that_frame),
 		pager_test(a_gpu_that_cannot_is_refused),
 	};
 

@@ -59,6 +59,28 @@ static void a_steady_sweep_writes_nothing(void **state)
 	assert_int_equal(stats().moved_bytes.to_disk, before.to_disk);
 }
 
+/* As weights do that are loaded in pieces. Its copy is then the first to give way in RAM. */
+static void a_page_that_has_stopped_changing_is_no_longer_written(void **state)
+{
+	char *page = open_guarded(4, 2, 8, 3), *others = page + PAGE;
+	uint64_t written[3];
+
+	write_pages(others, 2, 1);
+	assert_ok(advise_pages(others, 2, VMEM_ADVISE_DISK));
+	for (unsigned int version = 1; version <= 2; version++) {
+		write_pages(page, 1, version);
+		assert_ok(advise_pages(page, 1, VMEM_ADVISE_HOST));
+	}
+	for (size_t step = 0; step < ARRAY_SIZE(written); step++) {
+		expect_pages(page, 1, 2);
+		expect_pages(others, 2, 1);
+		assert_ok(advise_pages(others, 2, VMEM_ADVISE_DISK));
+		assert_ok(advise_pages(page, 1, VMEM_ADVISE_HOST));
+		written[step] = stats().moved_bytes.to_host;
+	}
+	assert_int_equal(written[2], written[0]);
+}
+
 static void an_address_is_mapped_only_after_its_copy(void **state)
 {
 	char *page = open_guarded(2, 2, 0, 1);
@@ -224,6 +246,7 @@ static void a_zero_page_stands_in_ram_as_zeros(void **state)
 	assert_ok(vm_stand(vm, region, 3 * PAGE));
 	assert_ok(vm_freeze(vm));
 	queue_expect_version(s1, region + 2 * PAGE, 1, 0);
+	settle();
 }
 
 static void pages_used_in_ram_come_and_go(void **state)
@@ -283,6 +306,7 @@ int main(void)
 		pager_test(writes_under_read_leases_are_kept),
 		pager_test(a_write_with_no_lease_is_kept),
 		pager_test(a_steady_sweep_writes_nothing),
+		pager_test(a_page_that_has_stopped_changing_is_no_longer_written),
 		pager_test(an_address_is_mapped_only_after_its_copy),
 		pager_test(an_address_is_unmapped_before_its_copy),
 		pager_test(an_address_in_ram_is_unmapped_before_its_copy),
