@@ -23,8 +23,7 @@ replay() {
 # The program holds more than the device, and more than RAM while it is suspended. If the disk then
 # loses a page the program cannot wake, even to free memory; nor can it while a fault lasts.
 shim() {
-	[[ " ${flags[*]} " != *" -l "* ]] || flags+=(-q 'cuDevicePrimaryCtxReset_v2(0) failed' \
-		-q 'cannot write the trace')
+	[[ " ${flags[*]} " != *" -l "* ]] || flags+=(-q 'cuDevicePrimaryCtxReset_v2(0) failed')
 	"$programs/sweep" -e 'steps=13 ' -q 'fail their checksum' "${flags[@]}" \
 		LD_PRELOAD="$(realpath "$BUILD/lib/libvmem-preload.so")" VMEM_SIM_MEMORY=10M \
 		VMEM_DEVICE_LIMIT=8M VMEM_HOST_LIMIT=8M VMEM_IDLE_SUSPEND=0.02 "$@" \

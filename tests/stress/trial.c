@@ -62,7 +62,8 @@ static void become(const struct trial *trial, char *const *command)
 	setenv(PLAN_VARIABLE, text, 1);
 	setenv("VMEM_SIM", "1", 1);
 	setenv("MALLOC_PERTURB_", "165", 0);
-	setenv("ASAN_OPTIONS", "verify_asan_link_order=0:exitcode=4", 1);
+	/* The injector finds the leaks, and hides from ASan which blocks are the loader's. */
+	setenv("ASAN_OPTIONS", "verify_asan_link_order=0:detect_leaks=0:exitcode=4", 1);
 	setenv("UBSAN_OPTIONS", "print_stacktrace=1:exitcode=4", 1);
 	while (command[1] && strchr(*command, '='))
 		putenv(*command++);
