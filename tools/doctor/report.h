@@ -66,7 +66,7 @@ struct contents report_read(const struct report *report, const char *format, ...
 
 /* These two start the driver, so they are for report_apart(). The first sets `gpus`. */
 void check_driver(struct report *report, int unused);
-void check_gpu(struct report *report, int gpu);
+void check_gpu(struct report *report, int ordinal);
 
 /* @address is as in sysfs. @rate is in GB/s, and was just measured; 0 if it says nothing. */
 void check_link(struct report *report, const char *address, double rate);
