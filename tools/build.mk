@@ -2,7 +2,8 @@
 # The vmem command, and one program per tools/examples/*.c. They call the shared library, and take
 # only helpers such as the driver's table from its objects.
 
-TOOL_OBJECTS := $(call objects,$(foreach part,cdi cli doctor run replay bench top tune,tools/$(part)/*.c))
+TOOL_OBJECTS := $(call objects,$(foreach part,cdi cli common doctor run replay bench top tune,\
+	tools/$(part)/*.c))
 # vmem doctor tries the probe that the shim starts with.
 TOOL_OBJECTS += $(call objects,lib/preload/probe.c)
 TOOL_LIBS := -ljansson -lcsv $(LIB_LIBS)

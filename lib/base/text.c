@@ -6,11 +6,11 @@
 #include <stdio.h>
 #include <string.h>
 
-size_t vm_escape(char *text, size_t size, const char *bytes, const char *also)
+size_t vm_escape_bytes(char *text, size_t size, const void *bytes, size_t count, const char *also)
 {
 	size_t length = 0;
 
-	for (const unsigned char *c = (const void *)bytes; *c; c++) {
+	for (const unsigned char *c = bytes; count--; c++) {
 		bool plain = *c >= ' ' && *c <= '~' && !strchr(also, *c);
 
 		if (length + (plain ? 1 : 4) >= size)
@@ -19,4 +19,9 @@ size_t vm_escape(char *text, size_t size, const char *bytes, const char *also)
 	}
 	text[length] = '\0';
 	return length;
+}
+
+size_t vm_escape(char *text, size_t size, const char *bytes, const char *also)
+{
+	return vm_escape_bytes(text, size, bytes, strlen(bytes), also);
 }

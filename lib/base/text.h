@@ -13,4 +13,7 @@
  */
 size_t vm_escape(char *text, size_t size, const char *bytes, const char *also);
 
+/* The same for @count bytes, which may have zeros among them. */
+size_t vm_escape_bytes(char *text, size_t size, const void *bytes, size_t count, const char *also);
+
 #endif

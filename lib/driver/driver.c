@@ -4,7 +4,6 @@
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <link.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,6 +12,7 @@
 #include <vmem/vmem.h>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/settings.h"
 #include "base/util.h"
 
@@ -52,19 +52,6 @@ static vm_symbol_lookup *find_lookup(void)
 	return lookup ?: dlsym;
 }
 
-/* The directory of the library or program that holds @address. */
-static bool directory_of(const void *address, char directory[PATH_MAX])
-{
-	struct link_map *map;
-	Dl_info info;
-
-	if (!dladdr1(address, &info, (void **)&map, RTLD_DL_LINKMAP) ||
-	    !realpath(map->l_name[0] ? map->l_name : "/proc/self/exe", directory))
-		return false;
-	*strrchr(directory, '/') = '\0';
-	return true;
-}
-
 static int open_simulator(void **library)
 {
 	/* From a library, and from a test program that links none. */
@@ -72,7 +59,7 @@ static int open_simulator(void **library)
 	char directory[PATH_MAX], path[PATH_MAX + 64];
 
 	/* What links libvmem has a copy of this code, and may be installed anywhere. */
-	if (!directory_of(vmem_version ? (const void *)vmem_version() : &loaded, directory))
+	if (!vm_directory_of(vmem_version ? (const void *)vmem_version() : &loaded, directory))
 		return vm_fail(ENODEV, "cannot find the simulated driver: is /proc mounted?");
 	for (size_t i = 0; i < ARRAY_SIZE(routes); i++) {
 		snprintf(path, sizeof(path), "%s/%s/vmem/sim/libcuda.so.1", directory, routes[i]);

@@ -386,21 +386,3 @@ int vmem_kv_truncate(struct vmem_kv *kv, uint32_t sequence, uint32_t tokens, CUs
 {
 	return enter_and_shorten(kv, sequence, tokens, TRUNCATE, stream);
 }
-
-int vmem_kv_length(struct vmem_kv *kv, uint32_t sequence, uint32_t layer, uint32_t *tokens)
-{
-	int err = vm_kv_usable(kv);
-
-	if (!err && !tokens)
-		err = vm_fail(EINVAL, "the pointer for the sequence's length is null");
-	if (!err)
-		err = vm_kv_check_layer(kv, layer);
-	if (err)
-		return err;
-	pthread_mutex_lock(&kv->lock);
-	err = vm_kv_check_alive(kv, sequence);
-	if (!err)
-		*tokens = vm_kv_track(kv, sequence, layer)->length;
-	pthread_mutex_unlock(&kv->lock);
-	return err;
-}

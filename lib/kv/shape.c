@@ -161,24 +161,36 @@ void vm_kv_shape_cut(struct vmem_kv *kv, uint32_t sequence, uint32_t from)
 	}
 }
 
-int vmem_kv_head_lengths(struct vmem_kv *kv, uint32_t sequence, uint32_t layer, uint32_t *tokens)
+/* Fills @tokens with each head's length, or with the layer's alone. */
+static int read_lengths(struct vmem_kv *kv, uint32_t sequence, uint32_t layer, bool by_head,
+			uint32_t *tokens)
 {
 	int err = vm_kv_usable(kv);
 
 	if (!err && !tokens)
-		err = vm_fail(EINVAL, "the pointer for the heads' lengths is null");
+		err = vm_fail(EINVAL, "the pointer for the sequence's length is null");
 	if (!err)
 		err = vm_kv_check_layer(kv, layer);
 	if (err)
 		return err;
 	pthread_mutex_lock(&kv->lock);
 	err = vm_kv_check_alive(kv, sequence);
-	for (uint32_t head = 0; !err && head < kv->config.kv_heads; head++) {
-		const struct hole *holes = vm_kv_holes(kv, sequence, layer);
+	for (uint32_t head = 0; !err && head < (by_head ? kv->config.kv_heads : 1); head++) {
+		const struct hole *holes = by_head ? vm_kv_holes(kv, sequence, layer) : NULL;
 
 		tokens[head] = vm_kv_track(kv, sequence, layer)->length -
 			       (holes ? holes[head].end - holes[head].first : 0);
 	}
 	pthread_mutex_unlock(&kv->lock);
 	return err;
+}
+
+int vmem_kv_length(struct vmem_kv *kv, uint32_t sequence, uint32_t layer, uint32_t *tokens)
+{
+	return read_lengths(kv, sequence, layer, false, tokens);
+}
+
+int vmem_kv_head_lengths(struct vmem_kv *kv, uint32_t sequence, uint32_t layer, uint32_t *tokens)
+{
+	return read_lengths(kv, sequence, layer, true, tokens);
 }

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/size.h"
 
 #define GROWTH_STEP (256 * MIB)
@@ -68,20 +69,6 @@ static int create_and_unlink(const char *dir)
 	err = -errno;
 	close(fd);
 	return err;
-}
-
-/* A program that closed its standard output must not print into the spill file. */
-int vm_fd_above_stdio(int fd)
-{
-	int moved;
-
-	if (fd < 0 || fd > STDERR_FILENO)
-		return fd;
-	moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-	if (moved < 0)
-		moved = -errno;
-	close(fd);
-	return moved;
 }
 
 static int create_nameless(const char *dir, bool *unlinked)

@@ -59,7 +59,4 @@ int vm_spill_file_fail(const struct vm_spill_file *file, bool write, int err);
 /* Explains why @dir cannot take a spill file, and returns -@code. */
 int vm_spill_dir_fail(const char *dir, int code);
 
-/* Takes a descriptor or a negative errno, and gives one that is no standard stream's. */
-int vm_fd_above_stdio(int fd);
-
 #endif

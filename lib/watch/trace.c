@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/output.h"
 #include "base/text.h"
 #include "base/thread.h"
@@ -122,13 +123,10 @@ static void print_losses(uint64_t lost)
 /* Named as `vmem top` names it. */
 static void print_head(void)
 {
-	char name[16] = "", text[VM_ESCAPED_SIZE(sizeof(name))];
-	int fd = open("/proc/self/comm", O_RDONLY | O_CLOEXEC);
-	ssize_t length = fd < 0 ? 0 : read(fd, name, sizeof(name));
+	char name[17], text[VM_ESCAPED_SIZE(sizeof(name))];
+	ssize_t length =
+		vm_read_text(open("/proc/self/comm", O_RDONLY | O_CLOEXEC), name, sizeof(name));
 
-	if (fd >= 0)
-		close(fd);
-	name[length > 0 ? length - 1 : 0] = '\0';
 	vm_escape(text, sizeof(text), length > 0 ? name : "vmem", "\\");
 	print("[\n{\"ph\":\"M\",\"pid\":%d,\"tid\":%d,\"name\":\"process_name\",\"args\":{\"name\":\"",
 	      file.pid, file.pid);

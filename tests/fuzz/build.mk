@@ -13,21 +13,22 @@ fuzzed = $(patsubst %,$(FUZZ)/obj/%.o,$(wildcard $(1)))
 $(FUZZ)/values: $(call fuzzed,lib/base/size.c lib/base/settings.c)
 $(FUZZ)/flags: $(call fuzzed,tools/cli/flags.c lib/base/size.c lib/base/settings.c lib/tier/limits.c)
 $(FUZZ)/tune: $(call fuzzed,lib/base/size.c)
-$(FUZZ)/requests: $(call fuzzed,$(addprefix tools/replay/,trace.c csv.c jsonl.c lines.c))
-$(FUZZ)/launches: $(call fuzzed,tools/bench/launches.c tools/bench/launches_read.c tools/replay/lines.c)
+$(FUZZ)/requests: $(call fuzzed,$(addprefix tools/replay/,trace.c csv.c jsonl.c) \
+	tools/common/lines.c)
+$(FUZZ)/launches: $(call fuzzed,tools/bench/launches.c tools/bench/launches_read.c tools/common/lines.c)
 $(FUZZ)/arguments: $(call fuzzed,$(addprefix lib/preload/,scan.c names.c books.c transfers.c) \
 	lib/policy/uploads.c) $(FUZZ)/shim.a
-$(FUZZ)/board: $(call fuzzed,lib/watch/board.c lib/base/text.c \
+$(FUZZ)/board: $(call fuzzed,lib/watch/board.c lib/base/text.c tools/common/json.c \
 	$(addprefix tools/top/,programs.c reading.c prometheus.c table.c))
 $(FUZZ)/codec: $(call fuzzed,lib/codec/decode.c)
 $(FUZZ)/spill: $(call fuzzed,lib/tier/spill_dirs.c lib/tier/wear.c)
 $(FUZZ)/cgroups: $(call fuzzed,lib/tier/limits_ram.c)
 $(FUZZ)/cgroups: private WRAP = -Wl,--wrap=fopen
-$(FUZZ)/sysfs: $(call fuzzed,tools/top/sysfs.c)
+$(FUZZ)/sysfs: $(call fuzzed,tools/top/sysfs.c tools/common/json.c lib/base/file.c)
 $(FUZZ)/sysfs: private WRAP = -Wl,--wrap=open
 
 # A sanitizer takes milliseconds over buffers of the real size.
-$(call fuzzed,tools/replay/lines.c): private EXTRA = -DLINE_BYTES_MAX=32768
+$(call fuzzed,tools/common/lines.c): private EXTRA = -DLINE_BYTES_MAX=32768
 
 $(FUZZ)/obj/%.c.o: %.c
 	@mkdir -p $(@D)

@@ -11,7 +11,6 @@
 
 /* Attention takes them in turn, so that what the L2 cache keeps of one is gone by its next turn. */
 #define LAYERS 2
-#define MAX_ROUNDS 99
 #define MAX_BATCH 4096
 
 static uint64_t rounds = 9, batch, tokens, kv_heads = 8, q_heads = 32, head_dim = 128;
@@ -23,7 +22,7 @@ static const struct flag flags[] = {
 	FLAG_NUMBER("kv-heads", &kv_heads, 1, 256, "heads of K and V"),
 	FLAG_NUMBER("q-heads", &q_heads, 1, 1024, "query heads"),
 	FLAG_NUMBER("head-dim", &head_dim, 64, 256, "size of a head: 64, 128 or 256"),
-	FLAG_NUMBER("rounds", &rounds, 1, MAX_ROUNDS, "timings of each kind; the median counts"),
+	FLAG_ROUNDS(&rounds),
 	FLAG_END,
 };
 
@@ -155,12 +154,11 @@ static int compare(struct bench_run *run, struct rig *rig, timed_work *work, con
 		return err;
 	snprintf(name, sizeof(name), "%u x %u tokens, %s", rig->workload.batch,
 		 rig->workload.tokens, how);
-	bench_report(run,
-		     &(struct bench_row){ .name = name,
-					  .value = bench_quantile(ours, rounds, 0.5),
-					  .unit = "GB/s",
-					  .limit = "a kernel that only reads",
-					  .limit_value = bench_quantile(theirs, rounds, 0.5) });
+	bench_report(run, &(struct bench_row){ .name = name,
+					       .value = quantile(ours, rounds, 0.5),
+					       .unit = "GB/s",
+					       .limit = "a kernel that only reads",
+					       .limit_value = quantile(theirs, rounds, 0.5) });
 	return 0;
 }
 

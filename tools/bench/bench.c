@@ -23,21 +23,6 @@ void bench_register(struct bench *bench)
 	*link = bench;
 }
 
-static int compare_values(const void *a, const void *b)
-{
-	double x = *(const double *)a, y = *(const double *)b;
-
-	return (x > y) - (x < y);
-}
-
-double bench_quantile(double *values, size_t count, double fraction)
-{
-	if (!count)
-		return 0;
-	qsort(values, count, sizeof(*values), compare_values);
-	return values[vm_max((uint64_t)ceil(fraction * (double)count), 1) - 1];
-}
-
 static void append(struct bench_run *run, const char *key, json_t *value)
 {
 	if (json_array_append_new(json_object_get(run->report, key), value) != 0)

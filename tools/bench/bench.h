@@ -24,9 +24,14 @@
 #include "base/util.h"
 #include "cli/command.h"
 #include "cli/flags.h"
+#include "common/quantile.h"
 #include "driver/driver.h"
 
 #define MOST_USUAL_ARGUMENTS 8
+#define MAX_ROUNDS 99
+
+#define FLAG_ROUNDS(rounds) \
+	FLAG_NUMBER("rounds", rounds, 1, MAX_ROUNDS, "timings of each kind; the median counts")
 
 struct bench_run {
 	/* With needs_gpu: GPU 0, current on this thread. Keep sizes small if gpu.cu->simulated. */
@@ -83,9 +88,6 @@ void bench_note(struct bench_run *run, const char *format, ...)
 /* Notes that raw I/O takes only the first of several directories; true if @spill_dir has several.
  */
 bool bench_note_stripes(struct bench_run *run, const char *spill_dir);
-
-/* Sorts @values, and returns the one that @fraction of them do not exceed: 0.5 is the median. */
-double bench_quantile(double *values, size_t count, double fraction);
 
 /* For a benchmark that needs the GPU only at times: calls @work as `needs_gpu` would. */
 int bench_on_gpu(struct bench_run *run, int (*work)(struct bench_run *run));

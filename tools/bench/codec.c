@@ -14,8 +14,6 @@
 #include "codec/codec.h"
 #include "kv/launch.h"
 
-#define MAX_ROUNDS 99
-
 _Static_assert(HOPS_BYTES >= VM_CODEC_MAX_BYTES, "its buffers hold a page");
 
 static uint64_t rounds = 5, page_size, sample;
@@ -27,7 +25,7 @@ static const struct flag flags[] = {
 		  "bytes of the file to take, evenly spread (default: all; 32M on the simulator)"),
 	FLAG_SIZE("page-size", &page_size, VMEM_PAGE_SIZE, VM_CODEC_MAX_BYTES,
 		  "bytes of a page (default: 32M; 2M on the simulator)"),
-	FLAG_NUMBER("rounds", &rounds, 1, MAX_ROUNDS, "timings of each kind; the median counts"),
+	FLAG_ROUNDS(&rounds),
 	FLAG_END,
 };
 
@@ -202,11 +200,11 @@ static int compare(struct rig *rig, const char *name, timed_work *work, timed_wo
 		bench_report(rig->run,
 			     &(struct bench_row){
 				     .name = name,
-				     .value = bench_quantile(ours, rounds, 0.5),
+				     .value = quantile(ours, rounds, 0.5),
 				     .unit = "GB/s",
 				     .limit = limit == only_read ? "a kernel that only reads" :
 								   "a pinned copy",
-				     .limit_value = bench_quantile(theirs, rounds, 0.5),
+				     .limit_value = quantile(theirs, rounds, 0.5),
 			     });
 	return err;
 }

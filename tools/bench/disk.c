@@ -14,7 +14,6 @@
 #include "tier/limits.h"
 
 #define DEFAULT_SIZE (2 * GIB)
-#define MAX_ROUNDS 99
 
 static uint64_t size;
 static uint64_t depth = VM_SPILL_DEPTH;
@@ -25,7 +24,7 @@ static const struct flag flags[] = {
 	FLAG_SIZE("size", &size, VM_SLOT_SIZE, TIB,
 		  "bytes in each pass (default: 2 GiB, or the disk limit if less)"),
 	FLAG_NUMBER("depth", &depth, 1, VM_IO_MAX_DEPTH, "requests in flight"),
-	FLAG_NUMBER("rounds", &rounds, 1, MAX_ROUNDS, "passes of each kind; the median counts"),
+	FLAG_ROUNDS(&rounds),
 	FLAG_CHOICE("baseline", &baseline, "auto|fio|raw", "auto is fio where it is installed"),
 	FLAG_END,
 };
@@ -115,10 +114,10 @@ static int compare(struct bench_run *run, struct rig *rig, bool striped)
 	for (int write = 1; write >= 0; write--) {
 		struct bench_row row = {
 			.name = write ? "write" : "read",
-			.value = bench_quantile(ours[write], rounds, 0.5),
+			.value = quantile(ours[write], rounds, 0.5),
 			.unit = "GB/s",
 			.baseline = fio ? "fio" : "raw I/O from threads",
-			.baseline_value = bench_quantile(theirs[write], rounds, 0.5),
+			.baseline_value = quantile(theirs[write], rounds, 0.5),
 		};
 
 		/* Nothing gets more out of one disk than the baseline does. */

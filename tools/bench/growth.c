@@ -192,8 +192,8 @@ static int time_steps(struct rig *rig, struct result *result)
 		err = run_steps(rig, steps);
 	if (err)
 		return err;
-	result->p50_ms = bench_quantile(rig->step_ms, steps, 0.5);
-	result->p99_ms = bench_quantile(rig->step_ms, steps, 0.99);
+	result->p50_ms = quantile(rig->step_ms, steps, 0.5);
+	result->p99_ms = quantile(rig->step_ms, steps, 0.99);
 	return 0;
 }
 

@@ -8,8 +8,8 @@
 #include <strings.h>
 
 #include "bench/launches.h"
+#include "common/lines.h"
 #include "policy/uploads.h"
-#include "replay/lines.h"
 
 #define BLANKS " \t"
 #define LONGEST_LAUNCH 1e12

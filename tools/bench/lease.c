@@ -60,7 +60,7 @@ static int time_leases(struct rig *rig, uint64_t pages, double *median_us)
 		rig->times[i] = (double)(vm_now_ns() - start) / 1e3;
 	}
 	if (!err)
-		*median_us = bench_quantile(rig->times, samples, 0.5);
+		*median_us = quantile(rig->times, samples, 0.5);
 	return err;
 }
 

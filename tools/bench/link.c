@@ -4,12 +4,10 @@
 #include "bench/bench.h"
 #include "bench/sweep.h"
 
-#define MAX_ROUNDS 99
-
 static uint64_t rounds = 5;
 
 static const struct flag flags[] = {
-	FLAG_NUMBER("rounds", &rounds, 1, MAX_ROUNDS, "timings of each kind; the median counts"),
+	FLAG_ROUNDS(&rounds),
 	FLAG_END,
 };
 
@@ -48,12 +46,12 @@ static int compare(struct bench_run *run, struct sweep *sweep, const char *name)
 		bench_report(run,
 			     &(struct bench_row){
 				     .name = name,
-				     .value = bench_quantile(ours, rounds, 0.5),
+				     .value = quantile(ours, rounds, 0.5),
 				     .unit = "GB/s",
 				     .baseline = both ? "one way at a time" : "2 MiB copies",
-				     .baseline_value = bench_quantile(naive, rounds, 0.5),
+				     .baseline_value = quantile(naive, rounds, 0.5),
 				     .limit = both ? "pinned copies both ways" : "a pinned copy",
-				     .limit_value = bench_quantile(limit, rounds, 0.5),
+				     .limit_value = quantile(limit, rounds, 0.5),
 			     });
 	return err;
 }

@@ -14,13 +14,12 @@
 #define SMALL_PAGE 4096
 #define CALLS 64 /* between two readings of the clock */
 #define BATCHES 501
-#define MOST_ROUNDS 99
 
 static uint64_t size, rounds = 5;
 
 static const struct flag flags[] = {
 	FLAG_SIZE("size", &size, 4 * PAGE, TIB, "bytes to sweep (default: 1G; 64M when simulated)"),
-	FLAG_NUMBER("rounds", &rounds, 1, MOST_ROUNDS, "sweeps of each kind"),
+	FLAG_ROUNDS(&rounds),
 	FLAG_END,
 };
 
@@ -61,12 +60,12 @@ static int measure_charges(struct bench_run *run)
 		err = time_charges(&node, &charges[i], &calls[i]);
 	vm_node_close(&node);
 	if (!err)
-		bench_report(run, &(struct bench_row){
-					  .name = "charge",
-					  .value = bench_quantile(charges, BATCHES, 0.5),
-					  .unit = "ns",
-					  .baseline = "getppid()",
-					  .baseline_value = bench_quantile(calls, BATCHES, 0.5) });
+		bench_report(run, &(struct bench_row){ .name = "charge",
+						       .value = quantile(charges, BATCHES, 0.5),
+						       .unit = "ns",
+						       .baseline = "getppid()",
+						       .baseline_value =
+							       quantile(calls, BATCHES, 0.5) });
 	return err;
 }
 
@@ -121,7 +120,7 @@ static int write_on_gpu(const struct vm_cuda *cu, struct vmem *vm, char *region)
 enum sweep { LOADS, STORES, SMALL_PAGES, HUGE_PAGES, SWEEPS };
 
 static int time_round(const struct vm_cuda *cu, struct vmem *vm, char *region,
-		      double ms[SWEEPS][MOST_ROUNDS], uint64_t round)
+		      double ms[SWEEPS][MAX_ROUNDS], uint64_t round)
 {
 	uint64_t ones = 0;
 	int err;
@@ -144,7 +143,7 @@ static int measure_sweeps(struct bench_run *run)
 	struct vmem_config config = { .size = sizeof(config),
 				      .flags = VMEM_OPEN_NO_DISK,
 				      .device_limit = 4 * PAGE };
-	double ms[SWEEPS][MOST_ROUNDS];
+	double ms[SWEEPS][MAX_ROUNDS];
 	struct vmem *vm = NULL;
 	void *region;
 	int err = from_library(vmem_open(&config, &vm));
@@ -156,16 +155,16 @@ static int measure_sweeps(struct bench_run *run)
 	vmem_close(vm);
 	for (int base = SMALL_PAGES; base <= HUGE_PAGES && !err; base++)
 		for (int kind = LOADS; kind <= STORES; kind++)
-			bench_report(run, &(struct bench_row){
-						  .name = kind == LOADS ? "sweep of loads" :
-									  "sweep of stores",
-						  .value = bench_quantile(ms[kind], rounds, 0.5),
-						  .unit = "ms",
-						  .baseline = base == SMALL_PAGES ?
-								      "first touch, 4 KiB pages" :
-								      "first touch, MADV_HUGEPAGE",
-						  .baseline_value =
-							  bench_quantile(ms[base], rounds, 0.5) });
+			bench_report(run,
+				     &(struct bench_row){
+					     .name = kind == LOADS ? "sweep of loads" :
+								     "sweep of stores",
+					     .value = quantile(ms[kind], rounds, 0.5),
+					     .unit = "ms",
+					     .baseline = base == SMALL_PAGES ?
+								 "first touch, 4 KiB pages" :
+								 "first touch, MADV_HUGEPAGE",
+					     .baseline_value = quantile(ms[base], rounds, 0.5) });
 	return err;
 }
 

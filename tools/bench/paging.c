@@ -7,13 +7,11 @@
 #include "bench/bench.h"
 #include "bench/sweep.h"
 
-#define MAX_ROUNDS 99
-
 static uint64_t rounds = 5;
 static const char *tiers = "both";
 
 static const struct flag flags[] = {
-	FLAG_NUMBER("rounds", &rounds, 1, MAX_ROUNDS, "timings of each kind; the median counts"),
+	FLAG_ROUNDS(&rounds),
 	FLAG_CHOICE("from", &tiers, "ram|disk|both", "the tier that pages come from"),
 	FLAG_END,
 };
@@ -54,12 +52,12 @@ static int compare(struct bench_run *run, struct sweep *sweep, const char *name)
 		return err;
 	bench_report(run, &(struct bench_row){
 				  .name = name,
-				  .value = bench_quantile(ours, rounds, 0.5),
+				  .value = quantile(ours, rounds, 0.5),
 				  .unit = "GB/s",
 				  .baseline = disk ? NULL : "an unpinned copy",
-				  .baseline_value = bench_quantile(unpinned, rounds, 0.5),
+				  .baseline_value = quantile(unpinned, rounds, 0.5),
 				  .limit = disk ? "raw reads" : "a pinned copy",
-				  .limit_value = bench_quantile(limit, rounds, 0.5),
+				  .limit_value = quantile(limit, rounds, 0.5),
 			  });
 	bench_note(run, "%s: %s in leases of %s; limits %s and %s; %s fetched per cycle.", name,
 		   VM_SIZE(sweep->size), VM_SIZE(sweep->lease_size),

@@ -10,7 +10,6 @@
 #include "bench/sweep.h"
 #include "kv/launch.h"
 
-#define MAX_ROUNDS 99
 #define USUAL_PERCENT 150
 #define LEASE_SHARE 16  /* of the limit: a lease is as large as a model's tensor */
 #define ATTACH_GLOBAL 1 /* CU_MEM_ATTACH_GLOBAL */
@@ -19,7 +18,7 @@ static uint64_t rounds = 5;
 static bool whole_curve;
 
 static const struct flag flags[] = {
-	FLAG_NUMBER("rounds", &rounds, 1, MAX_ROUNDS, "timings of each kind; the median counts"),
+	FLAG_ROUNDS(&rounds),
 	FLAG_SWITCH("curve", &whole_curve, "page at 50% to 400% of the limit, not at 150% alone"),
 	FLAG_MANAGED,
 	FLAG_END,
@@ -63,7 +62,7 @@ static int time_reads(struct rig *rig, CUdeviceptr at, uint64_t bytes, int repea
 	if (err)
 		rig->cu->StreamSynchronize(rig->hops.stream); /* the caller frees the memory */
 	else
-		*rate = bench_quantile(rates + 1, rounds, 0.5);
+		*rate = quantile(rates + 1, rounds, 0.5);
 	return err;
 }
 
@@ -236,7 +235,7 @@ static int time_paged(struct rig *rig, unsigned int percent, double *rate)
 	if (!err)
 		err = sweep_check(&rig->sweep);
 	if (!err)
-		*rate = bench_quantile(rates, rounds, 0.5);
+		*rate = quantile(rates, rounds, 0.5);
 	sweep_close(&rig->sweep);
 	return err;
 }
@@ -268,7 +267,7 @@ static int time_link(struct rig *rig)
 	for (uint64_t round = 0; round < rounds && !err; round++)
 		err = hops_time_link(&rig->hops, rig->limit, &rates[round]);
 	if (!err)
-		rig->link_rate = bench_quantile(rates, rounds, 0.5);
+		rig->link_rate = quantile(rates, rounds, 0.5);
 	return err;
 }
 

@@ -8,14 +8,13 @@
 #include "bench/bench.h"
 #include "bench/hops.h"
 
-#define MAX_ROUNDS 99
 #define KV_HEADS 8
 #define HEAD_DIM 128
 
 static uint64_t rounds = 5, layers, tokens = 32768;
 
 static const struct flag flags[] = {
-	FLAG_NUMBER("rounds", &rounds, 1, MAX_ROUNDS, "timings of each kind; the median counts"),
+	FLAG_ROUNDS(&rounds),
 	FLAG_NUMBER("layers", &layers, 1, 1024, "(default: 32, or 1 on the simulator)"),
 	FLAG_NUMBER("tokens", &tokens, 1, 1 << 24, "of the sequence"),
 	FLAG_END,
@@ -111,11 +110,11 @@ static int compare(struct bench_run *run, struct rig *rig, enum vmem_advice wher
 		if (err)
 			return err;
 	}
-	row.value = bench_quantile(ours, rounds, 0.5);
-	row.limit_value = bench_quantile(link, rounds, 0.5);
-	if (from_disk && bench_quantile(disk, rounds, 0.5) < row.limit_value) {
+	row.value = quantile(ours, rounds, 0.5);
+	row.limit_value = quantile(link, rounds, 0.5);
+	if (from_disk && quantile(disk, rounds, 0.5) < row.limit_value) {
 		row.limit = "raw reads";
-		row.limit_value = bench_quantile(disk, rounds, 0.5);
+		row.limit_value = quantile(disk, rounds, 0.5);
 	}
 	bench_report(run, &row);
 	return 0;

@@ -5,8 +5,8 @@
 
 #include "cli/command.h"
 #include "cli/flags.h"
+#include "common/json.h"
 #include "doctor/report.h"
-#include "top/sysfs.h"
 #include "watch/nvtx.h"
 
 #define WIDTH 100

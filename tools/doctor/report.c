@@ -14,6 +14,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/file.h"
+
 #define PATIENCE_NS 60000000000 /* a first context on a large machine takes many seconds */
 #define POLL_US 1000
 #define SEE_KERNEL_LOG "look for the cause in the kernel's log (sudo dmesg)"
@@ -124,21 +126,13 @@ struct contents report_read(const struct report *report, const char *format, ...
 {
 	char name[PATH_MAX], path[2 * PATH_MAX];
 	struct contents contents = { 0 };
-	ssize_t length;
 	va_list args;
-	int fd;
 
 	va_start(args, format);
 	vsnprintf(name, sizeof(name), format, args);
 	va_end(args);
 	snprintf(path, sizeof(path), "%s%s", report->root, name);
-	fd = open(path, O_RDONLY | O_CLOEXEC);
-	if (fd < 0)
-		return contents;
-	length = read(fd, contents.text, sizeof(contents.text) - 1);
-	close(fd);
-	contents.found = length >= 0;
-	if (length > 0 && contents.text[length - 1] == '\n')
-		contents.text[length - 1] = '\0';
+	contents.found = vm_read_text(open(path, O_RDONLY | O_CLOEXEC), contents.text,
+				      sizeof(contents.text)) >= 0;
 	return contents;
 }

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 
 #include "base/util.h"
-#include "replay/lines.h"
+#include "common/lines.h"
 #include "replay/reference.h"
 
 #define SAMPLE_EVERY_STEPS 16

@@ -3,7 +3,7 @@
 #ifndef TOOLS_REPLAY_FORMATS_H
 #define TOOLS_REPLAY_FORMATS_H
 
-#include "replay/lines.h"
+#include "common/lines.h"
 #include "replay/trace.h"
 
 enum field {

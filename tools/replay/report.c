@@ -9,8 +9,10 @@
 
 #include "base/size.h"
 #include "base/stats_json.h"
-#include "bench/bench.h"
-#include "replay/lines.h"
+#include "base/util.h"
+#include "cli/command.h"
+#include "common/lines.h"
+#include "common/quantile.h"
 
 #define PROGRESS_PERIOD_NS 100000000
 #define CLEAR_LINE "\r\033[K"
@@ -149,9 +151,9 @@ int replay_report(struct replay *replay, bool json)
 	const struct figures figures = {
 		.tokens_per_second = (double)totals->tokens /
 				     seconds(vm_max(totals->prompt_ns + totals->decode_ns, 1)),
-		.p50 = bench_quantile(totals->step_ms, totals->steps, 0.5),
-		.p99 = bench_quantile(totals->step_ms, totals->steps, 0.99),
-		.max = bench_quantile(totals->step_ms, totals->steps, 1),
+		.p50 = quantile(totals->step_ms, totals->steps, 0.5),
+		.p99 = quantile(totals->step_ms, totals->steps, 0.99),
+		.max = quantile(totals->step_ms, totals->steps, 1),
 	};
 	int err = from_library(vmem_stats(replay->vm, &stats));
 

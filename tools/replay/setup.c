@@ -7,7 +7,7 @@
 
 #include "base/size.h"
 #include "base/util.h"
-#include "replay/lines.h"
+#include "common/lines.h"
 #include "replay/reference.h"
 
 static uint32_t length_of(const struct request *request)

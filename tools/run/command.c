@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* vmem run: starts a program under the shim, and says at its end what had to move. */
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -9,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/settings.h"
 #include "base/size.h"
 #include "base/util.h"
@@ -52,12 +52,10 @@ static int extend(const char *variable, const char *item, bool first)
 static int preload(void)
 {
 	char directory[PATH_MAX], path[PATH_MAX + 32];
-	Dl_info library;
 	int err;
 
-	if (!dladdr(vmem_version(), &library) || !realpath(library.dli_fname, directory))
+	if (!vm_directory_of(vmem_version(), directory))
 		return vm_fail(ENOENT, "cannot find libvmem's directory");
-	*strrchr(directory, '/') = '\0';
 	snprintf(path, sizeof(path), "%s/" SHIM, directory);
 	if (access(path, R_OK) != 0)
 		return vm_fail(ENOENT, "cannot read the shim, %.512s: %m", path);

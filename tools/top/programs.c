@@ -11,10 +11,11 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/stats_json.h"
 #include "base/text.h"
 #include "base/util.h"
-#include "top/sysfs.h"
+#include "common/json.h"
 #include "watch/note.h"
 
 #define BOARD_LINK "/memfd:" VM_BOARD_NAME " (deleted)"
@@ -53,17 +54,13 @@ static FILE *open_in(int dir, const char *name)
 
 static bool read_name(struct process *process)
 {
-	FILE *file = open_in(process->dir, "comm");
-	char name[17] = "";
-	size_t length;
+	char name[17];
 
-	if (!file)
+	if (vm_read_text(openat(process->dir, "comm", O_RDONLY | O_CLOEXEC), name, sizeof(name)) <=
+	    0)
 		return false;
-	length = fread(name, 1, sizeof(name) - 1, file);
-	fclose(file);
-	name[length - (length != 0)] = '\0';
 	vm_escape(process->name, sizeof(process->name), name, "\\");
-	return length != 0;
+	return true;
 }
 
 /* The kernel escapes a newline in the name here, so no name can pass for a line. */

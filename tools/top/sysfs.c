@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/text.h"
+#include "base/file.h"
 #include "kmod/uapi/vmem.h"
 
 #define LONGEST_VALUE 4096
@@ -51,13 +51,6 @@ static const struct layout client = {
 	.numbered = true,
 };
 
-json_t *printable(const char *bytes)
-{
-	char text[VM_ESCAPED_SIZE(LONGEST_VALUE)];
-
-	return json_stringn(text, vm_escape(text, sizeof(text), bytes, ""));
-}
-
 static bool join(char path[PATH_MAX], const char *dir, const char *name)
 {
 	errno = ENAMETOOLONG;
@@ -79,16 +72,8 @@ static json_t *read_file(const char *dir, const char *name, json_t *(*convert)(c
 {
 	char path[PATH_MAX], text[LONGEST_VALUE + 1];
 	int fd = join(path, dir, name) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-	ssize_t length;
 
-	if (fd < 0)
-		return NULL;
-	length = read(fd, text, LONGEST_VALUE);
-	close(fd);
-	if (length < 0)
-		return NULL;
-	text[length - (length && text[length - 1] == '\n')] = '\0';
-	return convert(text);
+	return vm_read_text(fd, text, sizeof(text)) < 0 ? NULL : convert(text);
 }
 
 json_t *sysfs_read_number(const char *file)

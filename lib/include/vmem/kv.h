@@ -172,6 +172,7 @@ int vmem_kv_create(struct vmem *vm, const struct vmem_kv_config *config, struct 
 /* Waits for the cache's work and frees it; call it before vmem_close(). -EBUSY while leased. */
 int vmem_kv_destroy(struct vmem_kv *kv);
 
+/* Describes the cache's layout and overhead. Set @info->size first. */
 int vmem_kv_info(struct vmem_kv *kv, struct vmem_kv_info *info);
 
 /* Exact, for a sequence with @tokens in every layer. -E2BIG past max_tokens. */
@@ -190,6 +191,7 @@ int vmem_kv_drop(struct vmem_kv *kv, uint32_t sequence, struct CUstream_st *stre
 int vmem_kv_truncate(struct vmem_kv *kv, uint32_t sequence, uint32_t tokens,
 		     struct CUstream_st *stream);
 
+/* The tokens that a sequence has in one layer; with VMEM_KV_RAGGED, in its longest head. */
 int vmem_kv_length(struct vmem_kv *kv, uint32_t sequence, uint32_t layer, uint32_t *tokens);
 
 /* Fills @tokens[kv_heads]. They differ from vmem_kv_length() only with VMEM_KV_RAGGED. */

@@ -188,6 +188,7 @@ int vmem_prefetch(struct vmem *vm, const struct vmem_span *spans, size_t count);
  */
 int vmem_advise(struct vmem *vm, void *addr, size_t size, enum vmem_advice advice);
 
+/* Takes a snapshot of the pager's counters. Set @stats->size first. */
 int vmem_stats(struct vmem *vm, struct vmem_stats *stats);
 
 /* Checks the pager's books against its invariants, in time linear in its pages. For tests. */

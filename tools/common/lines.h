@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* A text file or pipe, a line at a time, in UTF-8. */
-#ifndef TOOLS_REPLAY_LINES_H
-#define TOOLS_REPLAY_LINES_H
+#ifndef TOOLS_COMMON_LINES_H
+#define TOOLS_COMMON_LINES_H
 
 #include <iconv.h>
 #include <stdbool.h>

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: MIT
 /* A text file or pipe, a line at a time, in UTF-8. A byte order mark selects UTF-16. */
-#include "replay/lines.h"
+#include "common/lines.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/size.h"
+#include "base/text.h"
 #include "base/util.h"
 
 #ifndef LINE_BYTES_MAX
@@ -25,15 +26,11 @@ int error_at(const char *name, uint64_t line, int err)
 struct escaped escape(const char *text, size_t length)
 {
 	struct escaped out = { "" };
-	char *next = out.text;
+	size_t used =
+		vm_escape_bytes(out.text, sizeof(out.text), text, vm_min(length, ESCAPED_MAX), "");
 
-	for (size_t i = 0; i < vm_min(length, ESCAPED_MAX); i++) {
-		unsigned char c = text[i];
-
-		next += sprintf(next, c < ' ' || c > '~' ? "\\x%02x" : "%c", c);
-	}
 	if (length > ESCAPED_MAX)
-		memcpy(next, "...", sizeof("..."));
+		memcpy(out.text + used, "...", sizeof("..."));
 	return out;
 }
 
