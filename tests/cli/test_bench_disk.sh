@@ -39,4 +39,10 @@ test_a_file_size_limit() {
 	says err "$scratch" "ulimit -f"
 }
 
+test_several_directories_are_measured() {
+	mkdir "$scratch/a" "$scratch/b"
+	expect 0 "$VMEM" bench disk --size 16M --rounds 1 --spill-dir "$scratch/a:$scratch/b"
+	says out "the first alone"
+}
+
 run_tests

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/size.h"
 #include "base/thread.h"
@@ -90,6 +91,9 @@ static int measure_baseline(struct rig *rig, bool fio, bool write, double *rate)
 
 	rig->pass.write = write;
 	rig->pass.mode = vm_spill_mode(rig->spill);
+	/* With several directories the first file is short, and fio would try to replace it. */
+	if (ftruncate(rig->pass.fd, (off_t)(rig->pass.slots * VM_SLOT_SIZE)))
+		return vm_fail(EIO, "cannot extend the baseline's file: %m");
 	err = fio ? disk_measure_fio(&rig->pass, rate) : disk_measure_raw(&rig->pass, rate);
 	/* In buffered mode, or the next pass would read RAM. */
 	posix_fadvise(rig->pass.fd, 0, 0, POSIX_FADV_DONTNEED);
