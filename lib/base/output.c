@@ -10,6 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
+
 /* Containers that share a directory have processes with equal ids. */
 #define MOST_NAMESAKES 1000
 
@@ -42,8 +44,10 @@ bool vm_output_expand(const char *pattern, char path[PATH_MAX])
 /* -1 with EWOULDBLOCK if another writer has it. */
 static int claim(const char *path, int flags)
 {
-	int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY | flags, 0666), err;
+	int fd = vm_fd_above_stdio(
+		open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY | flags, 0666));
 	struct stat file;
+	int err;
 
 	if (fd < 0)
 		return -1;

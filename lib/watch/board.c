@@ -11,6 +11,8 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "base/file.h"
+
 #define FILE_SIZE (2 * (size_t)VM_BOARD_SLOT)
 #define READS 3 /* a reader that is held up can meet a write in both slots */
 
@@ -23,7 +25,7 @@ void vm_board_open(struct vm_board *board)
 	/* Passing `ulimit -f` would kill the program. */
 	if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < FILE_SIZE)
 		return;
-	fd = memfd_create(VM_BOARD_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	fd = vm_fd_above_stdio(memfd_create(VM_BOARD_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	if (fd < 0)
 		return;
 	/* Sealed, so that nobody can make a post fault by cutting the file short. */
