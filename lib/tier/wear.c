@@ -59,7 +59,7 @@ static int fail_to_count(const char *dir, int code)
 {
 	return vm_fail(code,
 		       "cannot count the day's writes in " VM_DIR "/" NAME " (%s): it must be a "
-		       "plain file of your own; remove it, or unset " SETTING,
+		       "plain file of your own; remove it, spill elsewhere, or unset " SETTING,
 		       dir, geteuid(), strerror(code));
 }
 
@@ -92,14 +92,18 @@ static bool lock_file(const struct vm_wear *wear)
 
 static int64_t read_count(struct vm_wear *wear)
 {
-	int64_t day = vm_wear_day();
-	char line[LINE_SIZE + 1] = "", *rest;
-	int64_t bytes = 0;
+	int64_t day = vm_wear_day(), counted_on = -1, bytes = 0;
+	char line[LINE_SIZE + 1] = "", *rest = line;
 
+	if (pread(wear->fd, line, LINE_SIZE, 0) > 0)
+		counted_on = strtoll(line, &rest, 10);
+	/* A clock that went back over midnight, or lags another writer's, starts no new count. */
+	if (counted_on == day + 1)
+		day++;
 	if (day != wear->day)
 		wear->owed = 0;
 	wear->day = day;
-	if (pread(wear->fd, line, LINE_SIZE, 0) > 0 && strtoll(line, &rest, 10) == day)
+	if (counted_on == day)
 		bytes = (int64_t)vm_min(strtoull(rest, NULL, 10), MOST);
 	return bytes + wear->owed > 0 ? bytes + wear->owed : 0;
 }

@@ -212,6 +212,23 @@ static void writes_stop_at_the_daily_limit_and_resume_at_midnight(void **state)
 	assert_int_equal(counted(rig.dir), VM_SLOT_SIZE);
 }
 
+/* As when a clock is corrected, or two machines that share the directory disagree. */
+static void a_clock_that_crosses_midnight_again_gains_nothing(void **state)
+{
+	allow(2);
+	rig_open();
+	calendar = MIDNIGHT;
+	assert_int_equal(rig_write(0), 0);
+	calendar = MIDNIGHT - 1;
+	assert_int_equal(rig_write(1), 0);
+	assert_int_equal(rig_write(2), -EDQUOT);
+	calendar = MIDNIGHT;
+	assert_int_equal(rig_write(2), -EDQUOT);
+	/* A count from a clock that was far ahead must not stop writes until that day comes. */
+	calendar = MIDNIGHT - 86400 - 1;
+	assert_int_equal(rig_write(2), 0);
+}
+
 static void the_end_of_the_limit_is_kept_for_reads(void **state)
 {
 	struct vm_spill_request *request = &rig.pages[0].request;
@@ -326,6 +343,7 @@ int main(void)
 		THREADS_TEST(a_full_disk_passes_writes_on_until_there_is_room),
 		THREADS_TEST(each_directory_has_its_own_mode),
 		BOTH_ENGINES(writes_stop_at_the_daily_limit_and_resume_at_midnight),
+		THREADS_TEST(a_clock_that_crosses_midnight_again_gains_nothing),
 		THREADS_TEST(the_end_of_the_limit_is_kept_for_reads),
 		THREADS_TEST(each_directory_has_its_own_daily_limit),
 		THREADS_TEST(a_write_that_fails_is_not_counted),
