@@ -29,13 +29,14 @@ test_uninstall_takes_all_of_ours_and_nothing_else() {
 	local prefix="$scratch/a prefix"
 
 	mkdir -p "$prefix"/{bin,share/man/man3}
-	touch "$prefix"/{bin/other,share/man/man3/other.3}
+	# The last is a page of the older library that was also called vmem.
+	touch "$prefix"/{bin/other,share/man/man3/{other,vmem_malloc}.3}
 	expect 0 make_here install PREFIX="$prefix"
 	expect 0 make_here install PREFIX="$prefix"
 	expect 0 python3 -m compileall "$prefix/lib"
 	expect 0 make -s uninstall PREFIX="$prefix" BUILD="$scratch/unbuilt"
 	expect 0 find "$prefix" -mindepth 1 \( ! -type d -o -name '*vmem*' \) -printf '%f\n'
-	[ "$(sort "$scratch/out" | xargs)" = "other other.3" ] || fail "these are left"
+	[ "$(sort "$scratch/out" | xargs)" = "other other.3 vmem_malloc.3" ] || fail "these are left"
 }
 
 test_mistakes_are_named() {

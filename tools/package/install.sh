@@ -107,18 +107,18 @@ part_python() {
 	[ "$action" = remove ] || echo "The Python package is in ${package%/*}."
 }
 
-# There is a page for each function. Their names are patterns here, so that removing needs no build.
+# The functions' pages are named from the headers: removing needs no build, and vmem_*.3 would also
+# match those of an older library of this name.
 part_manual() {
-	local pattern path
+	local header pages=(libvmem vmem_kv) path
 
-	for pattern in man/man1/vmem.1 man/man3/{libvmem,'vmem_*'}.3 bash-completion/completions/vmem \
+	for header in lib/include/vmem/*.h; do
+		mapfile -t -O ${#pages[@]} pages < <(awk -f tools/manual/header.awk -v names=1 "$header")
+	done
+	pages=("${pages[@]/#/man/man3/}")
+	for path in man/man1/vmem.1 "${pages[@]/%/.3}" bash-completion/completions/vmem \
 		zsh/site-functions/_vmem fish/vendor_completions.d/vmem.fish; do
-		# shellcheck disable=SC2086 # a pattern
-		if [ "$action" = add ]; then
-			copy "$DATADIR/${pattern%/*}" "$BUILD"/share/$pattern
-		else
-			for path in "$DESTDIR$DATADIR"/$pattern; do rm -f "$path"; done
-		fi
+		copy "$DATADIR/${path%/*}" "$BUILD/share/$path"
 	done
 }
 
