@@ -16,7 +16,8 @@ TIDIED := $(patsubst %,$(BUILD)/tidy/%.ok,$(call files_like,%.c %.cpp))
 SHELL_FILES = $(sort $(call all_files_like,%.sh) \
 	$(shell awk '/^.!.*sh$$/ { print FILENAME } { nextfile }' .ci/run $(PROJECT_FILES)))
 PYTHON_FILES := $(call all_files_like,%.py)
-LINTS := lint-format lint-shell $(if $(PYTHON_FILES),lint-python) lint-warnings lint-tidy
+LINTS := lint-format lint-layers lint-shell $(if $(PYTHON_FILES),lint-python) lint-warnings \
+	lint-tidy
 
 .PHONY: lint format $(LINTS)
 
@@ -31,6 +32,9 @@ format:
 
 lint-format:
 	$(CLANG_FORMAT) --dry-run --Werror $(FORMATTED)
+
+lint-layers:
+	python3 tools/setup/layers.py
 
 lint-shell:
 	shellcheck --external-sources $(SHELL_FILES)
