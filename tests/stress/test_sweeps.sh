@@ -31,4 +31,8 @@ test_launch_whose_scan_failed() {
 	expect 0 tests/stress/sweeps.sh shim-named -o tsearch
 }
 
+test_launch_whose_lease_failed() {
+	expect 0 tests/stress/sweeps.sh shim-named -o cuStreamGetCtx -n 2
+}
+
 run_tests
