@@ -54,6 +54,8 @@ test_breaks_are_caught() {
 	relink
 	change kmod/sysfs.c '/SHOWN(peak,/d' 's/TUNED(turn_ms/SHOWN(turn_ms/'
 	change lib/base/settings.c 's/"VMEM_RECORD"/"VMEM_TAPE"/'
+	change tools/top/prometheus.c 's/"waits_total"/"delays_total"/'
+	change lib/base/stats_json.c 's/"moved_bytes_total"/"traffic_total"/'
 	change lib/python/vmem/__init__.py '/import offload as/d'
 	mv build/bin/vmem build/bin/real
 	cat >build/bin/vmem <<-'EOF'
@@ -68,6 +70,7 @@ test_breaks_are_caught() {
 		"broken: "{"struct vmem_span","enum vmem_"{advice.VMEM_ADVISE_DISK,reserve_flags}} \
 		"broken: macro VMEM_"{PAGE_SIZE,IOC_REVOKE,IOC_CHARGE,DEVICE_PATH} \
 		"broken: sysfs "{pool/peak,"top/turn_ms writable"} "broken: variable VMEM_RECORD" \
+		"broken: metric vmem_"{pool_waits,program_moved_bytes}_total \
 		"broken: "{"python vmem.offload","flag vmem replay --kv-heads","json replay .mismatches"}
 	expect 1 promises record
 	cmp tools/abi/baseline.txt ../clean/tools/abi/baseline.txt || fail "a break was recorded"
@@ -97,7 +100,7 @@ test_growth_passes_but_a_later_function_needs_its_own_version() {
 }
 
 mkdir -p "$scratch/clean/build"
-cp -a --parents Makefile kmod lib/{include,python,base,libvmem.map} tools/abi docs/python.md \
+cp -a --parents Makefile kmod lib/{include,python,base,libvmem.map} tools/{abi,top} docs/python.md \
 	"$scratch/clean"
 cp -a "$BUILD"/{bin,lib} "$scratch/clean/build"
 (cd "$scratch/clean" && rm tools/abi/baseline.txt && expect 0 promises record) || exit

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""The promised names that no linker sees: flags, variables, JSON keys, sysfs files and Python's."""
+"""The promised names that no linker sees: flags, variables, keys, metrics, sysfs, Python."""
 
 import ast
 import json
@@ -56,6 +56,18 @@ def sysfs_files(root: Path) -> Iterator[str]:
             yield f"sysfs {directory}/{name}"
             if kind not in ("SHOWN", "TEXT"):
                 yield f"sysfs {directory}/{name} writable"
+
+
+def metrics(root: Path) -> Iterator[str]:
+    """From their tables, since the output has only those that the machine gives a value."""
+    paths = ("tools/top/prometheus.c", "lib/base/stats_json.c")
+    source = "".join((root / path).read_text() for path in paths)
+    yield from (f"metric {name}" for name in re.findall(r'print_gauge\(out, "(\w+)"', source))
+    for subject, table in re.findall(r'{ "(\w+)", (\w+), visit_', source):
+        (rows,) = re.findall(rf" {table}\[\] = {{(.*?)\n}};", source, re.DOTALL)
+        # A row's name comes just before its help, which is a sentence.
+        for name in re.findall(r'"(\w+)",\s+"[^"]+\."', rows):
+            yield f"metric vmem_{subject}_{name}"
 
 
 def definition(path: str, node: ast.AST, manual: str) -> Iterator[str]:

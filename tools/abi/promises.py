@@ -24,6 +24,7 @@ def survey(build: Path, work: Path) -> Iterator[str]:
     yield from names.flags(vmem)
     yield from names.json_keys(vmem, work)
     yield from names.variables(root)
+    yield from names.metrics(root)
     yield from names.sysfs_files(root)
     yield from names.python_names(root)
 

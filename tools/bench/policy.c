@@ -234,7 +234,7 @@ static void report(struct bench_run *run, const struct study *study)
 		bench_note(run, "The trace marks no steps, so none is timed.");
 	bench_report(run,
 		     &(struct bench_row){ .name = "CPU time a page", .value = ns, .unit = "ns" });
-	set(run, run->report, "nanoseconds_per_page", json_real(ns));
+	set(run, run->report, "ns_per_page", json_real(ns));
 }
 
 static int compare_with_pager(struct bench_run *run, const struct study *study)

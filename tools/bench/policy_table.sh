@@ -87,5 +87,5 @@ done
 
 printf '\nPages, and nanoseconds a page:\n'
 for trace in million million-random; do
-	run $trace 80% --steps 8 | row $trace '.pages, (.nanoseconds_per_page | round) | tostring'
+	run $trace 80% --steps 8 | row $trace '.pages, (.ns_per_page | round) | tostring'
 done
