@@ -24,8 +24,9 @@ $(FUZZ)/codec: $(call fuzzed,lib/codec/decode.c)
 $(FUZZ)/spill: $(call fuzzed,lib/tier/spill_dirs.c lib/tier/wear.c)
 $(FUZZ)/cgroups: $(call fuzzed,lib/tier/limits_ram.c)
 $(FUZZ)/cgroups: private WRAP = -Wl,--wrap=fopen
-$(FUZZ)/sysfs: $(call fuzzed,tools/top/sysfs.c tools/common/json.c lib/base/file.c)
-$(FUZZ)/sysfs: private WRAP = -Wl,--wrap=open
+$(FUZZ)/sysfs: $(call fuzzed,tools/top/sysfs.c tools/common/json.c lib/base/file.c tests/fuzz/served.c)
+$(FUZZ)/doctor: $(call fuzzed,$(addprefix tools/doctor/,host.c link.c report.c) tests/fuzz/served.c)
+$(FUZZ)/sysfs $(FUZZ)/doctor: private WRAP = -Wl,--wrap=open
 
 # A sanitizer takes milliseconds over buffers of the real size.
 $(call fuzzed,tools/common/lines.c): private EXTRA = -DLINE_BYTES_MAX=32768
