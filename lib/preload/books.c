@@ -48,6 +48,9 @@ void shim_books_remove(struct shim_allocation *allocation)
 	tdelete(allocation, &by_address, vm_extents_compare);
 	vm_list_remove(&allocation->link);
 	vm_uploads_clear(&allocation->uploads);
+	tdestroy(allocation->sightings, free);
+	allocation->sightings = NULL;
+	allocation->rest = 0;
 	shim_record_free(allocation->id);
 }
 
@@ -77,6 +80,7 @@ void shim_books_upload(struct shim_allocation *allocation, struct vm_extent rang
 	uint64_t before = allocation->uploads.bytes;
 
 	vm_uploads_note(&allocation->uploads, part);
+	allocation->revision++;
 	if (!allocation->handle)
 		return;
 	allocation->reloaded |= allocation->uploads.bytes < before + part.end - part.start;

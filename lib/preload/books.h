@@ -24,6 +24,9 @@ struct shim_allocation {
 	struct vm_list as_pinned;
 	CUevent freed_at; /* NULL to wait for a drain */
 	unsigned long long freed_on;
+	void *sightings;   /* see tensor.c */
+	uint64_t revision; /* rises with each upload, and each tensor that a launch shows */
+	uint64_t rest;     /* where a model ended when a launch first pointed past it, or 0 */
 
 	/* For a mapping: */
 	struct shim_handle *handle;
@@ -32,6 +35,7 @@ struct shim_allocation {
 	uint64_t pointed;        /* the last resolution to have a pointer into it, or 0 */
 	uint64_t ran_in;         /* and the last to run on from it */
 	bool paged;              /* else the driver maps the handle's real memory */
+	bool leaving;            /* it is being unmapped, so nothing names it */
 	bool reloaded; /* uploads came to the same bytes twice, as inputs do and weights do not */
 	uint32_t granted; /* the devices that cuMemSetAccess() has named */
 	uint8_t access[SHIM_MAX_DEVICES];
@@ -52,7 +56,7 @@ bool shim_books_may_hold(uint64_t address);
 
 static inline bool shim_is_paged(const struct shim_allocation *allocation)
 {
-	return allocation && (!allocation->handle || allocation->paged);
+	return allocation && (!allocation->handle || (allocation->paged && !allocation->leaving));
 }
 
 static inline uint64_t shim_size_of(const struct shim_allocation *allocation)

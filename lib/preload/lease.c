@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "base/size.h"
+#include "preload/mode.h"
 #include "preload/proxy.h"
 
 #define LARGEST_PIECE (256 * MIB)
@@ -77,6 +78,8 @@ static int acquire(const struct shim_device *device, const struct shim_names *na
 		if (err == -E2BIG || err == -ENOMEM)
 			err = vm_acquire_anywhere(device->vm, spans, count, stream, lease);
 	} while (err == -E2BIG && cut_down(&cut, device->reach));
+	if (!err && cut.horizon < device->reach)
+		shim_note_short_lease();
 	if (err == -E2BIG)
 		return vm_fail(E2BIG,
 			       "%s more than the GPU and the host limit hold (%s): raise "

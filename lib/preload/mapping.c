@@ -100,19 +100,28 @@ static CUresult attach(struct shim_allocation *mapping)
 	return err == -EIO && !vm_pager_usable(vm) ? CUDA_ERROR_INVALID_VALUE : shim_result(err);
 }
 
-static void detach(struct shim_allocation *mapping)
+/* After a failure it is mapped as before. A broken pager has nothing to keep, and ends at a reset.
+ */
+static CUresult detach(struct shim_allocation *mapping)
 {
-	if (mapping->paged)
-		shim_region_drop(mapping->device, (void *)mapping->range.start,
-				 shim_size_of(mapping), 0);
-	else
-		shim.cu->MemUnmap(mapping->range.start, shim_size_of(mapping));
+	struct vmem *vm = mapping->device->vm;
+	void *address = (void *)mapping->range.start;
+	CUresult result;
+	int err;
+
+	if (!mapping->paged)
+		return shim.cu->MemUnmap(mapping->range.start, shim_size_of(mapping));
+	err = vmem_unreserve(vm, address);
+	if (!err || vm_pager_usable(vm))
+		return CUDA_SUCCESS;
+	result = shim_result(err);
+	shim_commit(mapping->device, mapping->range.start, shim_size_of(mapping), 0);
+	return result;
 }
 
 CUresult shim_mapping_make_real(struct shim_allocation *mapping)
 {
-	detach(mapping);
-	return attach(mapping) ?: apply_access(mapping);
+	return detach(mapping) ?: attach(mapping) ?: apply_access(mapping);
 }
 
 static CUresult map(struct shim_handle *handle, CUdeviceptr address)
@@ -170,8 +179,32 @@ static CUresult check_whole(uint64_t start, uint64_t end)
 	if (!found)
 		return SHIM_PASS;
 	for (; found; found = shim_books_first(found->range.end, end))
-		if (!found->handle || found->range.start < start || found->range.end > end)
+		if (!found->handle || found->leaving || found->range.start < start ||
+		    found->range.end > end)
 			return CUDA_ERROR_INVALID_VALUE;
+	return CUDA_SUCCESS;
+}
+
+/* With the lock, which it may drop. */
+static CUresult unmap(struct shim_allocation *mapping)
+{
+	CUresult result;
+
+	mapping->leaving = true;
+	/* Another thread's pointer may have run on into it. */
+	while (mapping->leases) {
+		shim_unlock();
+		usleep(LEASE_POLL_US);
+		shim_lock();
+	}
+	result = detach(mapping);
+	mapping->leaving = false;
+	if (result)
+		return result;
+	shim_books_remove(mapping);
+	vm_list_remove(&mapping->in_handle);
+	shim_handle_put(mapping->handle);
+	free(mapping);
 	return CUDA_SUCCESS;
 }
 
@@ -187,17 +220,7 @@ CUresult shim_unmap(CUdeviceptr address, size_t size)
 	result = check_whole(address, address + size);
 	while (!result && (mapping = shim_books_first(address, address + size))) {
 		unmapped += shim_size_of(mapping);
-		shim_books_remove(mapping);
-		/* Another thread's pointer may have run on into it. */
-		while (mapping->leases) {
-			shim_unlock();
-			usleep(LEASE_POLL_US);
-			shim_lock();
-		}
-		detach(mapping);
-		vm_list_remove(&mapping->in_handle);
-		shim_handle_put(mapping->handle);
-		free(mapping);
+		result = mapping->leaving ? CUDA_ERROR_INVALID_VALUE : unmap(mapping);
 	}
 	shim_unlock();
 	shim_leave();

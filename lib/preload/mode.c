@@ -11,7 +11,7 @@
 /* Each return to standing waits twice as long as the last, so no program goes to and fro. */
 static _Atomic uint64_t stand_not_before;
 static uint64_t pause_ns = FIRST_PAUSE;
-static atomic_bool has_leased;
+static atomic_bool has_leased, has_cut;
 
 void shim_unstand(void)
 {
@@ -171,11 +171,19 @@ void shim_uncommit(struct shim_device *device, uint64_t start, uint64_t size, ui
 	device->committed -= fresh;
 }
 
+void shim_note_short_lease(void)
+{
+	has_cut = true;
+}
+
 void shim_explain_fault(void)
 {
 	if (has_leased)
 		SHIM_SAY_ONCE(
 			"the GPU met an illegal address. With --access named, memory that no "
 			"argument of a launch names may be unmapped: if kernels follow stored "
-			"pointers, use --access any (VMEM_ACCESS=any)");
+			"pointers, use --access any (VMEM_ACCESS=any)%s",
+			has_cut ? ". Also, a launch named more than the GPU and RAM hold, and was "
+				  "given only a part: raise VMEM_HOST_LIMIT (--host-limit)" :
+				  "");
 }

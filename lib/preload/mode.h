@@ -38,6 +38,9 @@ CUresult shim_serve(struct shim_demand *demand);
 int shim_commit(struct shim_device *device, uint64_t start, uint64_t size, uint64_t fresh);
 void shim_uncommit(struct shim_device *device, uint64_t start, uint64_t size, uint64_t fresh);
 
+/* Some work was given less than its pointers name, which a fault may then be due to. */
+void shim_note_short_lease(void);
+
 /* For each CUDA_ERROR_ILLEGAL_ADDRESS on its way to the program. */
 void shim_explain_fault(void);
 

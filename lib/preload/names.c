@@ -5,8 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "preload/tensor.h"
+
 #define LONGEST_RUN 256 /* of mappings that one pointer hints at */
-#define SMALL_PART 32   /* of the device: an allocation that costs a lease little, whole */
 #define RECENT 64       /* names among which a repeat is looked for */
 
 static uint64_t resolutions; /* under shim.lock */
@@ -56,7 +57,21 @@ void shim_names_add(struct shim_names *names, uint64_t address, uint64_t size, u
 		       (struct shim_name){ .address = address, .size = size, .access = access });
 }
 
-/* Adds the part of @range that lies in @allocation. */
+/* A lease that is cut down keeps what follows each pointer, so there each has its own name. */
+static bool is_repeat(const struct shim_names *names, const struct shim_name *name)
+{
+	for (size_t i = names->count - vm_min(names->count, RECENT); i < names->count; i++) {
+		const struct shim_name *old = &names->list[i];
+
+		if (old->range.start == name->range.start && old->range.end == name->range.end &&
+		    old->address == name->address && old->access == name->access &&
+		    (!names->for_lease || old->pointer == name->pointer))
+			return true;
+	}
+	return false;
+}
+
+/* Adds the part of @range that lies in @allocation, if that is paged. */
 static void emit(struct shim_names *names, struct shim_allocation *allocation,
 		 struct shim_name name, struct vm_extent range)
 {
@@ -68,21 +83,17 @@ static void emit(struct shim_names *names, struct shim_allocation *allocation,
 	name.offset = name.address - allocation->range.start;
 	name.range = (struct vm_extent){ vm_max(range.start, allocation->range.start),
 					 vm_min(range.end, allocation->range.end) };
-	for (size_t i = names->count - vm_min(names->count, RECENT); i < names->count; i++)
-		if (names->list[i].range.start == name.range.start &&
-		    names->list[i].range.end == name.range.end &&
-		    names->list[i].address == name.address && names->list[i].access == name.access)
-			return;
-	append(names, name);
+	if (shim_is_paged(allocation) && !is_repeat(names, &name))
+		append(names, name);
 }
 
-/* The paged mapping that follows a mapping with no gap, or NULL. */
+/* The mapping that follows a mapping with no gap, or NULL. One that was exported is not paged. */
 static struct shim_allocation *next_mapping(const struct shim_allocation *allocation)
 {
 	struct shim_allocation *next =
 		allocation->handle ? shim_books_at(allocation->range.end) : NULL;
 
-	return shim_is_paged(next) && next->handle ? next : NULL;
+	return next && next->handle ? next : NULL;
 }
 
 static void emit_range(struct shim_names *names, struct shim_allocation *allocation,
@@ -95,44 +106,6 @@ static void emit_range(struct shim_names *names, struct shim_allocation *allocat
 		if (allocation->range.end >= range.end)
 			break;
 	}
-}
-
-static bool is_loaded(const struct shim_allocation *allocation)
-{
-	return !allocation->reloaded && vm_uploads_fill(&allocation->uploads, allocation->range);
-}
-
-/* A framework reuses such blocks for other tensors, and a program may upload one in chunks. */
-static bool is_small(const struct shim_allocation *allocation)
-{
-	const struct shim_device *device = allocation->device;
-
-	return !allocation->handle &&
-	       shim_size_of(allocation) <= vm_max(device->large_page, device->limit / SMALL_PART);
-}
-
-/* The tensor that @address lies in, if uploads have shown it. */
-static bool find_tensor(const struct shim_names *names, const struct shim_allocation *allocation,
-			uint64_t address, struct vm_extent *tensor)
-{
-	const struct vm_extent *upload =
-		vm_uploads_named(&allocation->uploads, allocation->range, address);
-
-	if (!names->for_lease) {
-		*tensor = upload ? *upload : allocation->range;
-		return upload && !allocation->handle;
-	}
-	if (!is_loaded(allocation) || is_small(allocation))
-		return false;
-	if (upload) {
-		*tensor = *upload;
-		if (upload->end == allocation->range.end)
-			tensor->end = vm_max(upload->end, allocation->upload_runs_to);
-		return true;
-	}
-	/* What a model left over, the framework hands out for its other needs. */
-	*tensor = (struct vm_extent){ allocation->uploads.end, allocation->range.end };
-	return !allocation->handle && address >= tensor->start;
 }
 
 /* A hint may be short: a tensor is taken to end where another has been seen. */
@@ -160,23 +133,40 @@ static void run_on_for_lease(struct shim_names *names, struct shim_allocation *a
 	allocation->ran_in = resolutions;
 	while ((allocation = next_mapping(allocation))) {
 		emit(names, allocation, name, allocation->range);
-		if (is_loaded(allocation) || allocation->pointed == resolutions)
+		if (shim_is_loaded(allocation) || allocation->pointed == resolutions)
 			break;
 	}
 }
 
 /* A pointer names its tensor, or else its allocation; and over mappings a tensor may run on. */
-static void resolve_pointer(struct shim_names *names, struct shim_allocation *allocation,
-			    struct shim_name name)
+static void resolve_hint(struct shim_names *names, struct shim_allocation *allocation,
+			 struct shim_name name)
+{
+	const struct vm_extent *upload =
+		vm_uploads_named(&allocation->uploads, allocation->range, name.address);
+
+	emit(names, allocation, name, upload && !allocation->handle ? *upload : allocation->range);
+	run_on_for_hint(names, allocation, name);
+}
+
+/* An upload that no loaded mapping follows may be an input, whose place a larger tensor takes. */
+static void resolve_for_lease(struct shim_names *names, struct shim_allocation *allocation,
+			      struct shim_name name)
 {
 	struct vm_extent tensor;
 
-	if (find_tensor(names, allocation, name.address, &tensor)) {
+	if (shim_tensor_at(allocation, name.address, &tensor)) {
+		struct shim_allocation *after =
+			allocation->handle ? shim_books_at(tensor.end) : NULL;
+
 		emit_range(names, allocation, name, tensor);
-		return;
+		if (!after || !after->handle || shim_is_loaded(after) ||
+		    after->pointed == resolutions)
+			return;
+		allocation = after;
 	}
 	emit(names, allocation, name, allocation->range);
-	(names->for_lease ? run_on_for_lease : run_on_for_hint)(names, allocation, name);
+	run_on_for_lease(names, allocation, name);
 }
 
 static void resolve_range(struct shim_names *names, struct shim_allocation *allocation,
@@ -196,8 +186,7 @@ static void guess_the_rest(struct shim_names *names)
 		struct shim_allocation *allocation =
 			container_of(link, struct shim_allocation, link);
 
-		if (shim_is_paged(allocation))
-			emit(names, allocation, guess, allocation->range);
+		emit(names, allocation, guess, allocation->range);
 	}
 }
 
@@ -219,10 +208,13 @@ void shim_names_resolve(struct shim_names *names)
 		if (name->allocation && !name->size)
 			name->allocation->pointed = resolutions;
 	}
-	for (struct shim_name *name = raw.list; name < raw.list + raw.count; name++)
-		if (shim_is_paged(name->allocation))
-			(name->size ? resolve_range : resolve_pointer)(names, name->allocation,
-								       *name);
+	for (struct shim_name *name = raw.list; name < raw.list + raw.count; name++) {
+		if (name->allocation && name->size)
+			resolve_range(names, name->allocation, *name);
+		else if (name->allocation)
+			(names->for_lease ? resolve_for_lease :
+					    resolve_hint)(names, name->allocation, *name);
+	}
 	if (names->for_lease && names->partial)
 		guess_the_rest(names);
 	for (size_t i = 0; names->for_lease && i < names->count; i++)

@@ -61,9 +61,10 @@ static void write_lines(bool all)
 	}
 }
 
+/* After a failure too: the lines that came before it are a trace, and hold events. */
 void shim_record_flush(void)
 {
-	if (!shim_recording)
+	if (!shim.started || shim.forked || !file)
 		return;
 	pthread_mutex_lock(&lock);
 	write_lines(true);

@@ -23,6 +23,7 @@ $(PRELOAD_TESTS)/%.so: $(BUILD)/obj/tests/preload/%.c.o
 	@mkdir -p $(@D)
 	$(CC) -shared $(LINK) $^ -ldl -o $@
 
-$(PRELOAD_TESTS)/test_names: $(call objects,tests/preload/test_names.c) $(PRELOAD_OBJECTS) $(INTERNAL)
+$(addprefix $(PRELOAD_TESTS)/,test_names test_recorder): $(PRELOAD_TESTS)/%: \
+		$(BUILD)/obj/tests/preload/%.c.o $(PRELOAD_OBJECTS) $(INTERNAL)
 	@mkdir -p $(@D)
 	$(CC) $(LINK) $^ $(TEST_LIBS) -o $@

@@ -100,15 +100,15 @@ static void outgrow_segment(void)
 }
 
 /* Each layer reads its weights once, and writes a word of the activations. */
-static void decode_with(size_t layers, CUdeviceptr activations)
+static void decode_with(size_t layers, CUdeviceptr activations, int warm_steps)
 {
 	uint64_t *sums = pinned_words(layers), overflow = layers * TENSOR - device_bytes;
 	CUstream stream = new_stream();
 	CUevent done;
 
 	OK(cu.EventCreate(&done, CU_EVENT_DISABLE_TIMING));
-	for (int step = 0; step < WARM_STEPS + STEADY_STEPS; step++) {
-		if (step == WARM_STEPS)
+	for (int step = 0; step < warm_steps + STEADY_STEPS; step++) {
+		if (step == warm_steps)
 			sim->reset();
 		OK(cu.MemsetD8Async(activations, 0, layers * 8, stream));
 		for (size_t i = 0; i < layers; i++)
@@ -139,7 +139,7 @@ static void decode(void)
 {
 	for (size_t i = 0; i < layer_count(); i++)
 		tensors[i] = filled(allocate(TENSOR), TENSOR);
-	decode_with(layer_count(), allocate(4096));
+	decode_with(layer_count(), allocate(4096), WARM_STEPS);
 }
 
 /* As from_pretrained() leaves it: one block, whose rest serves for activations. */
@@ -150,7 +150,8 @@ static void decode_one_block(void)
 
 	for (size_t i = 0; i < layer_count(); i++)
 		tensors[i] = uploaded(block + i * TENSOR, TENSOR);
-	decode_with(layer_count(), block + bytes + bytes / 16 - 4096);
+	/* Tensors of one size may be chunks, until the first step has pointed at each. */
+	decode_with(layer_count(), block + bytes + bytes / 16 - 4096, 2 * WARM_STEPS);
 }
 
 /* As a caching allocator does: tensors share blocks, and temporary blocks come and go. */
@@ -165,7 +166,7 @@ static void decode_cached(void)
 		tensors[i] = uploaded(block, TENSOR);
 		OK(cu.MemFree(staging));
 	}
-	decode_with(layer_count(), small + 512);
+	decode_with(layer_count(), small + 512, WARM_STEPS);
 }
 
 static void decode_segment(void)
@@ -174,7 +175,7 @@ static void decode_segment(void)
 
 	for (size_t i = 0; i < layer_count(); i++)
 		tensors[i] = uploaded(base + i * TENSOR, TENSOR);
-	decode_with(layer_count(), allocate(4096));
+	decode_with(layer_count(), allocate(4096), WARM_STEPS);
 }
 
 /* Addresses that held small tensors come to hold a large one. */
@@ -191,6 +192,66 @@ static void reused_segment(void)
 	OK(cu.MemUnmap(base, size));
 	OK(cu.MemAddressFree(base, size));
 	verify_chunks(chunks);
+}
+
+/* As llama.cpp loads without mmap: a tensor comes through small pinned buffers, in turn. */
+static void chunked(void)
+{
+	size_t size = 2 * CHUNK + MIB / 2, count = device_bytes * 3 / 2 / size + 1;
+	CUdeviceptr block = allocate(count * size);
+	uint64_t *staging = pinned_words(WORDS(2 * MIB));
+	CUstream stream = new_stream();
+
+	for (CUdeviceptr tensor = block; tensor < block + count * size; tensor += size) {
+		for (size_t at = 0; at < size; at += MIB) {
+			uint64_t *words = staging + WORDS(at % (2 * MIB));
+
+			for (size_t i = 0; i < WORDS(MIB); i++)
+				words[i] = tensor + WORDS(at) + i;
+			OK(cu.MemcpyHtoDAsync(tensor + at, words, vm_min(MIB, size - at), stream));
+			OK(cu.StreamSynchronize(stream));
+		}
+	}
+	for (size_t i = 0; i < count; i++)
+		CHECK(read_from_host(block + i * size, size, 1) == 0);
+}
+
+/* The second pointer is at a mapping's start, and so in the first one's run, which is cut down. */
+static void far_apart(void)
+{
+	CUdeviceptr base = map_segment(wanted_bytes()), last = base + wanted_bytes() - CHUNK;
+
+	OK(cu.MemsetD8(last, 0, sizeof(uint64_t)));
+	for (CUdeviceptr at = base; at < last; at += CHUNK)
+		filled(at, CHUNK);
+	LAUNCH(NULL, "sum", base, WORDS(CHUNK), 1, last);
+	CHECK(word_at(last) == sum_of(base, CHUNK, 0));
+}
+
+static void too_wide(void)
+{
+	CUdeviceptr block = allocate(wanted_bytes());
+
+	LAUNCH(NULL, "fill", block, WORDS(wanted_bytes()), 0);
+	CHECK(cu.CtxSynchronize() == CUDA_ERROR_ILLEGAL_ADDRESS);
+}
+
+/* With the device filled too, the mapping is leased; without, it stands. */
+static void failed_unmap(void)
+{
+	for (int leased = 0; leased < 2; leased++) {
+		CUdeviceptr base;
+
+		if (leased)
+			fill_device(chunks);
+		base = filled(map_segment(CHUNK), CHUNK);
+		(sim->fail)("cuMemUnmap", 1, UINT32_MAX, CUDA_ERROR_UNKNOWN);
+		CHECK(cu.MemUnmap(base, CHUNK) == CUDA_ERROR_UNKNOWN);
+		sim->reset();
+		verify(base, CHUNK, 0);
+		OK(cu.MemUnmap(base, CHUNK));
+		OK(cu.MemAddressFree(base, CHUNK));
+	}
 }
 
 /* Follows a table of @count buffers, and gives the result of the wait. The sum must be right. */
@@ -498,6 +559,10 @@ const struct scene named_scenes[] = {
 	{ "decode-cached", decode_cached },
 	{ "decode-segment", decode_segment },
 	{ "reused-segment", reused_segment },
+	{ "chunked", chunked },
+	{ "far-apart", far_apart },
+	{ "too-wide", too_wide },
+	{ "failed-unmap", failed_unmap },
 	{ "stray", stray },
 	{ "unreadable", unreadable },
 	{ "shrink", shrink },

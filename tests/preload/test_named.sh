@@ -25,6 +25,12 @@ test_four_times_device_and_ram() {
 test_pointers_into_more_than_device_and_ram() {
 	CLIENT_MIB=40 tight outgrow-block
 	CLIENT_MIB=40 tight outgrow-segment
+	CLIENT_MIB=48 tight far-apart
+}
+
+test_fault_after_a_short_lease_names_the_host_limit() {
+	CLIENT_MIB=40 tight too-wide
+	says err "was given only a part"
 }
 
 test_compressed_pages() {
@@ -60,6 +66,8 @@ test_transfers_larger_than_device_and_ram() {
 	CLIENT_MIB=48 tight giant-rows
 }
 
+test_tensor_that_was_uploaded_in_chunks() { play chunked; }
+test_failed_unmap_is_reported_and_loses_nothing() { play failed-unmap; }
 test_launch_larger_than_the_device() { play wide; }
 test_capture_and_replay() { play replay; }
 test_first_overflow_during_a_capture() { play overflow-in-capture; }

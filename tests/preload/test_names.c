@@ -184,6 +184,7 @@ static void a_lease_runs_on_until_a_loaded_tensor(void **state)
 	assert_name(3, 4, 3 * SIZE, 4 * SIZE);
 	assert_false(names.partial);
 	copy(2 * SIZE, 1, SIZE + MIB);
+	copy(3 * SIZE + MIB, 1, SIZE - MIB);
 	point_at(1);
 	assert_name(2, 3, 2 * SIZE, 3 * SIZE);
 	point_at(2 * SIZE + 1);
@@ -193,11 +194,19 @@ static void a_lease_runs_on_until_a_loaded_tensor(void **state)
 	assert_name(1, 2, 3 * SIZE, 4 * SIZE);
 }
 
+/* Of 1 MiB each, which a first pass tells apart. */
+static void load_tensors(uint64_t count)
+{
+	for (uint64_t i = 0; i < count; i++)
+		copy(i * MIB, 1, MIB);
+	for (uint64_t i = 0; i < count; i++)
+		point_at(i * MIB);
+}
+
 static void a_lease_has_a_models_rest_apart_and_a_small_block_whole(void **state)
 {
 	for_lease = true;
-	for (uint64_t i = 0; i < 9; i++)
-		copy(i * MIB, 1, MIB);
+	load_tensors(9);
 	point_at(MIB + 9);
 	assert_name(0, 1, MIB, 2 * MIB);
 	point_at(9 * MIB + 9);
@@ -206,6 +215,77 @@ static void a_lease_has_a_models_rest_apart_and_a_small_block_whole(void **state
 	point_at(MIB + 9);
 	device.limit = 64 * MIB;
 	assert_name(0, 1, 0, SIZE);
+}
+
+static void a_lease_has_all_chunks_of_a_tensor(void **state)
+{
+	/* A head that an aligned read cut short, two chunks and a tail; then two larger tensors. */
+	static const uint64_t ends[] = { MIB - 512, 2 * MIB - 512, 3 * MIB - 512,
+					 3 * MIB,   6 * MIB,       SIZE };
+
+	for_lease = true;
+	for (size_t i = 0; i < ARRAY_SIZE(ends); i++)
+		copy(i ? ends[i - 1] : 0, 1, ends[i] - (i ? ends[i - 1] : 0));
+	point_at(0);
+	assert_name(0, 1, 0, 3 * MIB);
+	point_at(ends[1]);
+	assert_name(0, 1, 0, 3 * MIB);
+	point_at(0);
+	assert_name(0, 1, 0, 3 * MIB);
+	point_at(3 * MIB);
+	assert_name(0, 1, 3 * MIB, 6 * MIB);
+	copy(3 * MIB - 1, 1, 2);
+	point_at(0);
+	assert_name(0, 1, 0, ends[2]);
+}
+
+static void a_lease_has_a_tensors_padding(void **state)
+{
+	for_lease = true;
+	copy(0, 1, 2 * MIB);
+	copy(2 * MIB + 512, 1, 7 * MIB);
+	point_at(0);
+	assert_name(0, 1, 0, 2 * MIB + 4096);
+}
+
+static void an_input_in_a_models_rest_is_no_tensor(void **state)
+{
+	for_lease = true;
+	load_tensors(9);
+	copy(9 * MIB, 1, 4 * KIB);
+	point_at(9 * MIB);
+	assert_name(0, 1, 9 * MIB, SIZE);
+	point_at(9 * MIB + 4 * KIB);
+	copy(9 * MIB + 4 * KIB, 1, 8 * KIB);
+	copy(9 * MIB + 12 * KIB, 1, 16 * KIB);
+	point_at(9 * MIB + 4 * KIB);
+	assert_name(0, 1, 9 * MIB + 4 * KIB, SIZE);
+	point_at(7 * MIB);
+	assert_name(0, 1, 7 * MIB, 8 * MIB);
+}
+
+static void an_input_among_mappings_runs_on(void **state)
+{
+	make_mappings();
+	for_lease = true;
+	copy(0, 1, SIZE);
+	copy(SIZE, 1, SIZE);
+	point_at(0);
+	assert_name(0, 1, 0, SIZE);
+	point_at(SIZE);
+	assert_name(2, 3, 3 * SIZE, 4 * SIZE);
+}
+
+static void names_pass_over_exported_mappings(void **state)
+{
+	make_mappings();
+	for_lease = true;
+	allocations[0].paged = allocations[2].paged = false;
+	point_at(0);
+	assert_name(0, 2, SIZE, 2 * SIZE);
+	assert_name(1, 2, 3 * SIZE, 4 * SIZE);
+	copy(8, 1, 3 * SIZE);
+	assert_name(1, 2, 3 * SIZE, 3 * SIZE + 8);
 }
 
 static void a_lease_holds_what_it_names(void **state)
@@ -278,6 +358,11 @@ int main(void)
 		CASE(what_cannot_be_read_is_marked_partial),
 		CASE(a_lease_runs_on_until_a_loaded_tensor),
 		CASE(a_lease_has_a_models_rest_apart_and_a_small_block_whole),
+		CASE(a_lease_has_all_chunks_of_a_tensor),
+		CASE(a_lease_has_a_tensors_padding),
+		CASE(an_input_in_a_models_rest_is_no_tensor),
+		CASE(an_input_among_mappings_runs_on),
+		CASE(names_pass_over_exported_mappings),
 		CASE(a_lease_holds_what_it_names),
 		CASE(rarer_transfers_name_both_ends),
 		CASE(a_node_names_what_it_was_last_given),

@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Where the tensors of a loaded allocation end, for a lease. One that is too long is slow, and one
+ * that is too short is fatal, so each doubt makes it longer. Everything here needs shim.lock.
+ */
+#ifndef VM_PRELOAD_TENSOR_H
+#define VM_PRELOAD_TENSOR_H
+
+#include "preload/books.h"
+
+/* Whether uploads have filled it as they do a model's memory. */
+bool shim_is_loaded(const struct shim_allocation *allocation);
+
+/* Learns that a launch points at @address. False if nothing shows which tensor lies there. */
+bool shim_tensor_at(struct shim_allocation *allocation, uint64_t address, struct vm_extent *tensor);
+
+#endif
