@@ -11,8 +11,6 @@
 namespace sim
 {
 
-__thread lane *current __attribute__((tls_model("initial-exec")));
-
 static const registration *registered;
 static pthread_mutex_t pool_lock = PTHREAD_MUTEX_INITIALIZER;
 static engine *pool;
@@ -26,7 +24,7 @@ bool enrol(registration *entry)
 
 void fault(CUresult result, const char *format, ...)
 {
-	lane *self = current;
+	lane *self = current();
 	engine *e = self->engine;
 
 	if (format) {
@@ -80,8 +78,9 @@ __attribute__((noinline)) static void leave_warp(lane *self)
 		const uint32_t i = (self->index / WARP_LANES + step) % warp_count(e);
 
 		if (e->warps[i].ready) {
-			current = &e->lanes[i * WARP_LANES + __builtin_ctz(e->warps[i].ready)];
-			fiber_switch(&self->context, &current->context);
+			lane *next = &e->lanes[i * WARP_LANES + __builtin_ctz(e->warps[i].ready)];
+
+			fiber_switch(&self->context, &next->context);
 			return;
 		}
 	}
@@ -97,8 +96,7 @@ static inline void suspend(lane *self)
 
 	if (!ready)
 		return leave_warp(self);
-	current = self - place + __builtin_ctz(ready);
-	fiber_switch(&self->context, &current->context);
+	fiber_switch(&self->context, &(self - place + __builtin_ctz(ready))->context);
 }
 
 /* Whether this is the last of @expected lanes. */
@@ -178,7 +176,7 @@ static bool make_lanes(engine *e)
 		fresh->engine = e;
 		fresh->warp = &e->warps[e->lanes_made / WARP_LANES];
 		fresh->index = e->lanes_made;
-		if (!fiber_create(&fresh->context, run_lane, &e->lanes[0].context, fresh->index))
+		if (!fiber_create(&fresh->context, run_lane, &e->lanes[0].context))
 			return false;
 	}
 	return true;
@@ -230,8 +228,7 @@ static void run_grid(engine *e)
 		e->running = e->threads;
 		memset(e->shared, JUNK, e->shared_bytes);
 		wake_block(e);
-		current = &e->lanes[0];
-		fiber_switch(&e->caller, &current->context);
+		fiber_switch(&e->caller, &e->lanes[0].context);
 	}
 }
 

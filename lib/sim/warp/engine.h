@@ -93,7 +93,10 @@ struct engine {
 	alignas(128) char shared[MAX_SHARED_BYTES];
 };
 
-extern __thread lane *current __attribute__((tls_model("initial-exec")));
+static inline lane *current()
+{
+	return reinterpret_cast<lane *>(fiber_running());
+}
 
 /* Ends the launch with @result. What a GPU would not report by itself has a @format to print. */
 [[noreturn]] void fault(CUresult result, const char *format = nullptr, ...)

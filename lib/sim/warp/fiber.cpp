@@ -29,7 +29,7 @@ namespace sim
 {
 
 constexpr size_t GUARD_BYTES = 64 << 10; /* a whole page everywhere */
-constexpr size_t STACK_BYTES = 128 << 10;
+constexpr size_t STACK_BYTES = PLOT_BYTES - GUARD_BYTES;
 
 #ifdef WITH_ASAN
 static thread_local fiber *previous;
@@ -159,23 +159,37 @@ static void introduce(fiber *self, const fiber *eldest)
 }
 #endif
 
-bool fiber_create(fiber *self, void (*entry)(fiber *self), const fiber *eldest, unsigned int index)
+/* Returns what follows the guard, or null. */
+static char *map_plot()
 {
-	void *memory = mmap(nullptr, GUARD_BYTES + STACK_BYTES, PROT_READ | PROT_WRITE,
+	void *memory = mmap(nullptr, 2 * PLOT_BYTES, PROT_NONE,
 			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
 
 	if (memory == MAP_FAILED)
-		return false;
-	if (mprotect(memory, GUARD_BYTES, PROT_NONE) != 0) {
-		munmap(memory, GUARD_BYTES + STACK_BYTES);
-		return false;
-	}
+		return nullptr;
 
-	char *stack = static_cast<char *>(memory) + GUARD_BYTES;
+	const size_t before = PLOT_BYTES - reinterpret_cast<uintptr_t>(memory) % PLOT_BYTES;
+	char *plot = static_cast<char *>(memory) + before;
 
+	munmap(memory, before);
+	if (before < PLOT_BYTES)
+		munmap(plot + PLOT_BYTES, PLOT_BYTES - before);
+	if (mprotect(plot + GUARD_BYTES, STACK_BYTES, PROT_READ | PROT_WRITE) == 0)
+		return plot + GUARD_BYTES;
+	munmap(plot, PLOT_BYTES);
+	return nullptr;
+}
+
+bool fiber_create(fiber *self, void (*entry)(fiber *self), const fiber *eldest)
+{
+	char *stack = map_plot();
+
+	if (!stack)
+		return false;
+	*top_of_stack(stack) = self;
 	self->entry = entry;
 	self->stack = stack;
-	self->stack_bytes = STACK_BYTES - index % 32 * 640;
+	self->stack_bytes = reinterpret_cast<char *>(top_of_stack(stack)) - stack;
 	prepare(self);
 #ifdef SIM_TSAN
 	introduce(self, eldest);
@@ -194,7 +208,7 @@ void fiber_destroy(fiber *self)
 	if (self->owns_tsan)
 		__tsan_destroy_fiber(self->tsan);
 #endif
-	munmap(stack - GUARD_BYTES, GUARD_BYTES + STACK_BYTES);
+	munmap(stack - GUARD_BYTES, PLOT_BYTES);
 }
 
 void fiber_adopt(fiber *self)

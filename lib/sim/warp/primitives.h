@@ -51,7 +51,7 @@ inline const sim_window &window_of(engine *e, uint64_t address, size_t size)
 
 DEVICE const char *readable(uint64_t address, size_t size, bool counts = true)
 {
-	engine *e = current->engine;
+	engine *e = current()->engine;
 	const sim_window &range = window_of(e, address, size);
 	const char *shadow = range.shadow + (address - range.start);
 
@@ -64,7 +64,7 @@ DEVICE const char *readable(uint64_t address, size_t size, bool counts = true)
 
 DEVICE char *writable(uint64_t address, size_t size, bool ordered = true)
 {
-	const sim_window &range = window_of(current->engine, address, size);
+	const sim_window &range = window_of(current()->engine, address, size);
 	char *shadow = range.shadow + (address - range.start);
 
 	if (!range.writable)
@@ -76,7 +76,7 @@ DEVICE char *writable(uint64_t address, size_t size, bool ordered = true)
 
 DEVICE char *in_shared(uint32_t offset, size_t size)
 {
-	engine *e = current->engine;
+	engine *e = current()->engine;
 
 	if (offset % size)
 		fault(CUDA_ERROR_MISALIGNED_ADDRESS);
@@ -88,7 +88,7 @@ DEVICE char *in_shared(uint32_t offset, size_t size)
 /* Every lane's @value. */
 inline const uint32_t *exchange(uint32_t value, site where)
 {
-	lane *self = current;
+	lane *self = current();
 
 	self->warp->offered[self->index % WARP_LANES] = value;
 	meet_warp(self, keep_offers, where);
@@ -97,7 +97,7 @@ inline const uint32_t *exchange(uint32_t value, site where)
 
 inline void land_copies(uint32_t open_groups)
 {
-	lane *self = current;
+	lane *self = current();
 
 	for (; self->landed != self->issued; self->landed++) {
 		const copy &oldest = self->copies[self->landed % MAX_COPIES];
@@ -116,22 +116,22 @@ inline void land_copies(uint32_t open_groups)
 
 DEVICE uint32_t thread_index()
 {
-	return sim::current->index;
+	return sim::current()->index;
 }
 
 DEVICE uint32_t block_threads()
 {
-	return sim::current->engine->threads;
+	return sim::current()->engine->threads;
 }
 
 DEVICE uint32_t block_index(int axis)
 {
-	return sim::current->engine->block[axis];
+	return sim::current()->engine->block[axis];
 }
 
 DEVICE uint32_t grid_blocks(int axis)
 {
-	return sim::current->engine->launch->grid[axis];
+	return sim::current()->engine->launch->grid[axis];
 }
 
 template <typename T>
@@ -157,7 +157,7 @@ struct stretch {
 
 	DEVICE explicit stretch(uint64_t address) : start(address)
 	{
-		sim::engine *e = sim::current->engine;
+		sim::engine *e = sim::current()->engine;
 		const sim_window &range = sim::window_of(e, address, CHUNK_BYTES);
 
 		if (range.end - address < BYTES)
@@ -214,7 +214,7 @@ DEVICE void shared_store(uint32_t offset, T value)
 /* The target holds junk from now until the wait. The address must be good even if not wanted. */
 DEVICE void copy_async(uint32_t offset, uint64_t address, bool wanted)
 {
-	sim::lane *self = sim::current;
+	sim::lane *self = sim::current();
 	const char *from = sim::readable(address, CHUNK_BYTES, wanted);
 
 	if (self->issued - self->landed == sim::MAX_COPIES)
@@ -227,7 +227,7 @@ DEVICE void copy_async(uint32_t offset, uint64_t address, bool wanted)
 
 DEVICE void copy_commit()
 {
-	sim::current->group++;
+	sim::current()->group++;
 }
 
 template <int N>
@@ -238,7 +238,7 @@ DEVICE void copy_wait()
 
 DEVICE void sync_block(SIM_HERE)
 {
-	sim::meet_block(sim::current, where);
+	sim::meet_block(sim::current(), where);
 }
 
 template <typename T>
@@ -301,7 +301,7 @@ DEVICE bool any_lane(bool condition, SIM_HERE)
 
 DEVICE uint64_t running_sum(uint64_t value, SIM_HERE)
 {
-	sim::lane *self = sim::current;
+	sim::lane *self = sim::current();
 
 	self->warp->terms[self->index % WARP_LANES] = value;
 	sim::meet_warp(self, sim::add_terms, where);
@@ -320,7 +320,7 @@ DEVICE uint32_t transpose(uint32_t word, SIM_HERE)
 template <typename T>
 DEVICE void mma(vec<float, 4> &c, chunk a, vec<uint32_t, 2> b, SIM_HERE)
 {
-	sim::lane *self = sim::current;
+	sim::lane *self = sim::current();
 	sim::mma_operands &m = self->warp->mma;
 	const size_t g = self->index % WARP_LANES / 4, t = self->index % 4;
 
