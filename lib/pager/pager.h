@@ -145,7 +145,7 @@ struct vmem {
 	struct vm_list in_process;
 
 	struct vm_tree *regions; /* by address */
-	struct vm_list leaving; /* regions that have left the table, and still have pages */
+	struct vm_list leaving;  /* regions that have left the table, and still have pages */
 	struct vm_access access;
 	struct vm_list spare_pages; /* kept whole, since the mover may still be looking at one */
 	size_t spare_page_count;

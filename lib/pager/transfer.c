@@ -62,6 +62,7 @@ void vm_slots_free(struct vmem *vm, struct vm_slot *slots, uint32_t size)
 
 static int take_slots(struct vmem *vm, uint32_t size, struct vm_slot **taken)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): no page is empty */
 	struct vm_slot *slots = calloc(size / VM_SLOT_SIZE, sizeof(*slots));
 
 	if (!slots)
