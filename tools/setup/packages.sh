@@ -29,6 +29,7 @@ table() {
 		test     valgrind          program valgrind
 		test     scdoc             program scdoc
 		test     zsh               program zsh
+		shells   fish              program fish
 		fuzz     clang             program ${FUZZ_CC:-clang}
 		fuzz     libclang-rt-dev   runtime fuzzer
 		scale    python3           program python3
