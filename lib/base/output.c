@@ -4,13 +4,17 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/error.h"
 #include "base/file.h"
+#include "base/settings.h"
+#include "base/util.h"
 
 /* Containers that share a directory have processes with equal ids. */
 #define MOST_NAMESAKES 1000
@@ -39,6 +43,39 @@ bool vm_output_expand(const char *pattern, char path[PATH_MAX])
 	}
 	path[length] = '\0';
 	return true;
+}
+
+bool vm_output_writable(const char *pattern, char path[PATH_MAX])
+{
+	char copy[PATH_MAX];
+	struct stat file;
+
+	if (!vm_output_expand(pattern, path))
+		return false;
+	if (path[strlen(path) - 1] == '/' || (stat(path, &file) == 0 && S_ISDIR(file.st_mode))) {
+		errno = EISDIR;
+		return false;
+	}
+	if (access(path, W_OK) == 0)
+		return true;
+	snprintf(copy, sizeof(copy), "%s", path);
+	return errno == ENOENT && access(dirname(copy), W_OK | X_OK) == 0;
+}
+
+int vm_outputs_check(void)
+{
+	static const enum vm_setting_id outputs[] = { VM_SET_STATS, VM_SET_TRACE, VM_SET_RECORD };
+	char path[PATH_MAX];
+
+	for (size_t i = 0; i < ARRAY_SIZE(outputs); i++) {
+		const struct vm_setting *setting = &vm_settings[outputs[i]];
+		const char *pattern = vm_setting_text(outputs[i]);
+
+		if (pattern && !vm_output_writable(pattern, path))
+			return vm_fail(EINVAL, "%s (--%s): cannot write %.512s: %m",
+				       setting->variable, setting->flag, pattern);
+	}
+	return 0;
 }
 
 /* -1 with EWOULDBLOCK if another writer has it. */

@@ -2,11 +2,9 @@
 /* What concerns all the pagers of a process. */
 #include "pager/process.h"
 
-#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/output.h"
 #include "base/settings.h"
@@ -68,16 +66,6 @@ void vm_process_visit(void (*visit)(struct vmem *vm))
 	pthread_mutex_unlock(&lock);
 }
 
-static bool can_write(const char *path)
-{
-	char copy[PATH_MAX];
-
-	if (access(path, W_OK) == 0)
-		return true;
-	snprintf(copy, sizeof(copy), "%s", path);
-	return errno == ENOENT && access(dirname(copy), W_OK | X_OK) == 0;
-}
-
 /* A bad path is reported now: at exit there is nobody to tell. */
 static int choose_stats_path(void)
 {
@@ -86,7 +74,7 @@ static int choose_stats_path(void)
 
 	if (!pattern)
 		return 0;
-	if (!vm_output_expand(pattern, path) || !can_write(path))
+	if (!vm_output_writable(pattern, path))
 		return vm_fail(EINVAL, "VMEM_STATS: cannot write %.256s: %s", pattern,
 			       strerror(errno));
 	memcpy(stats_path, path, sizeof(path));

@@ -122,6 +122,10 @@ static void open_names_a_statistics_file_that_it_could_not_write(void **state)
 	err = vmem_open(NULL, &vm);
 	unsetenv("VMEM_STATS");
 	assert_fails(err, EINVAL, "no such directory");
+	setenv("VMEM_STATS", ".", 1);
+	err = vmem_open(NULL, &vm);
+	unsetenv("VMEM_STATS");
+	assert_fails(err, EINVAL, "Is a directory");
 }
 
 static void limits_come_from_the_caller_then_from_variables(void **state)

@@ -59,6 +59,8 @@ test_a_limit_out_of_range_is_a_bad_argument() {
 	misused "1 MiB is too small" replay --device-limit 1M "$trace"
 	misused "too small" replay --device-limit 0 "$trace"
 	misused "too small" run --host-limit 1M true
+	misused "too small" cdi --device-limit 1M
+	misused "not a percentage" doctor --daily-write-limit 50%
 	VMEM_DISK_LIMIT=1 misused "VMEM_DISK_LIMIT" bench disk
 	misused "more than the GPU's memory" replay --device-limit 100T "$trace"
 	misused "is more than the" replay --host-limit 100T "$trace"
@@ -92,6 +94,17 @@ test_no_gpu_names_the_simulator() {
 test_a_full_output_is_a_failure() {
 	expect 1 bash -c '"$@" >/dev/full' - "$VMEM" --help
 	says err "cannot write the output"
+}
+
+test_a_file_that_cannot_be_written_is_refused_at_once() {
+	local flag
+
+	for flag in --stats --trace --record; do
+		misused "Is a directory" run $flag "$scratch" true
+		misused "No such file" run $flag "$scratch/missing/file" true
+		misused "Is a directory" doctor $flag "$scratch"
+		misused "No such file" doctor $flag "$scratch/missing/file"
+	done
 }
 
 run_tests

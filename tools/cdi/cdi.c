@@ -13,6 +13,7 @@
 #include "cli/command.h"
 #include "cli/flags.h"
 #include "kmod/uapi/vmem.h"
+#include "tier/limits.h"
 #include "tier/limits_dir.h"
 
 #define SHIM "libvmem-preload.so"
@@ -201,7 +202,7 @@ int cdi_main(int argc, char **argv)
 
 	if (!flags_parse(&usage, argc, argv, &arguments, &status))
 		return status;
-	if (vm_spill_dirs_anchor())
+	if (vm_limits_check() || vm_spill_dirs_anchor())
 		return command_misused(usage.command);
 	edits.env = json_array();
 	edits.mounts = json_array();

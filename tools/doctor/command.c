@@ -3,10 +3,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/output.h"
 #include "cli/command.h"
 #include "cli/flags.h"
 #include "common/json.h"
 #include "doctor/report.h"
+#include "tier/limits.h"
 #include "watch/nvtx.h"
 
 #define WIDTH 100
@@ -114,6 +116,8 @@ int doctor_main(int argc, char **argv)
 
 	if (!flags_parse(&usage, argc, argv, &arguments, &status))
 		return status;
+	if (vm_limits_check() || vm_outputs_check())
+		return command_misused(usage.command);
 	report = report_open();
 	if (!report) {
 		vm_error_set("out of memory for the report");

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/output.h"
 #include "base/settings.h"
 #include "base/size.h"
 #include "base/util.h"
@@ -72,10 +73,9 @@ static int preload(void)
 	return err || !vm_setting_on(VM_SET_SIM) ? err : extend("LD_LIBRARY_PATH", path, true);
 }
 
-/* Makes a path absolute, since the program may change directory, and checks that it can work. */
+/* Makes a path absolute, since the program may change directory. */
 static int settle_path(enum vm_setting_id id)
 {
-	const struct vm_setting *setting = &vm_settings[id];
 	const char *given = vm_setting_text(id);
 	char here[PATH_MAX] = "", path[2 * PATH_MAX];
 
@@ -84,14 +84,7 @@ static int settle_path(enum vm_setting_id id)
 	if (given[0] != '/' && !getcwd(here, sizeof(here)))
 		return vm_fail(ENOENT, "cannot find the current directory: %m");
 	snprintf(path, sizeof(path), "%s%s%s", here, *here ? "/" : "", given);
-	if (setenv(setting->variable, path, 1) != 0)
-		return vm_fail(ENOMEM, "out of memory");
-	if (access(path, F_OK) != 0)
-		strrchr(path, '/')[1] = '\0';
-	if (access(path, W_OK) != 0)
-		return vm_fail(EINVAL, "%s (--%s): cannot write to %.512s: %m", setting->variable,
-			       setting->flag, path);
-	return 0;
+	return setenv(vm_settings[id].variable, path, 1) ? vm_fail(ENOMEM, "out of memory") : 0;
 }
 
 /* NULL if there is none to be had, which costs only the last line. */
@@ -155,7 +148,7 @@ int run_main(int argc, char **argv)
 	if (!flags_parse(&usage, argc, argv, &arguments, &status))
 		return status;
 	if (settle_path(VM_SET_RECORD) || settle_path(VM_SET_STATS) || settle_path(VM_SET_TRACE) ||
-	    vm_spill_dirs_anchor())
+	    vm_outputs_check() || vm_spill_dirs_anchor())
 		return command_misused(usage.command);
 	report = open_report();
 	if (preload() || child_run(arguments.command, &status))
