@@ -19,6 +19,11 @@ test_with_no_gpu_it_fails_and_checks_the_rest() {
 	says out "failure driver" remedy: secure-boot "vmem cannot work here"
 }
 
+test_a_limit_that_is_too_high_is_not_blamed_on_another_program() {
+	expect 1 "$VMEM" doctor --sim --device-limit 100T --json
+	holds '[.findings[] | select(.status == "failure").remedy] == ["change that limit"]'
+}
+
 test_a_path_stays_text() {
 	local odd=$scratch/$'a"b\n\e[2J\xff'
 

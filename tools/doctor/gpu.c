@@ -92,7 +92,7 @@ static void check_memory(struct report *report, const struct vm_gpu *gpu)
 	machine.device_total = total;
 	if (vm_limits_resolve(&config, &machine, &limits))
 		report_error(report, VERDICT_FAILURE,
-			     "end a program that uses this GPU, or change that limit");
+			     vm_limits_blamed(vm_error_text()) ? "change that limit" : NULL);
 	else
 		report_add(report, VERDICT_OK, NULL, "%s, %s of %s free; vmem would use %s", name,
 			   VM_SIZE(free_bytes), VM_SIZE(total), VM_SIZE(limits.device));
