@@ -126,7 +126,7 @@ int vm_spill_dirs_find(const char *given, struct vm_spill_dirs *dirs)
 int vm_spill_dirs_anchor(void)
 {
 	const char *given = vm_setting_text(VM_SET_SPILL_DIR);
-	char here[PATH_MAX] = "", text[PATH_MAX];
+	char resolved[PATH_MAX], text[PATH_MAX];
 	struct vm_spill_dirs dirs;
 	struct vm_dir_list list;
 	size_t used = 0;
@@ -140,13 +140,14 @@ int vm_spill_dirs_anchor(void)
 	for (unsigned int i = 0; i < list.count; i++) {
 		bool relative = list.paths[i][0] != '/';
 
-		if (relative && (!getcwd(here, sizeof(here)) || strchr(here, ':')))
+		/* A container is given that directory alone, and none that a ".." starts from. */
+		if (relative && (!realpath(list.paths[i], resolved) || strchr(resolved, ':')))
 			return vm_fail(EINVAL,
 				       "give spill directory " VM_DIR " by an absolute path with "
 				       "no colon",
 				       list.paths[i]);
-		used += snprintf(text + used, sizeof(text) - used, "%s%s%s%s", i ? ":" : "",
-				 relative ? here : "", relative ? "/" : "", list.paths[i]);
+		used += snprintf(text + used, sizeof(text) - used, "%s%s", i ? ":" : "",
+				 relative ? resolved : list.paths[i]);
 		if (used >= sizeof(text))
 			return vm_spill_dir_fail(list.paths[i], ENAMETOOLONG);
 	}

@@ -30,6 +30,14 @@ test_spill_directories_are_mounted_and_stay_text() {
 	is_silent out
 }
 
+# The container does not have the directory that such a path would pass through.
+test_a_relative_spill_directory_is_resolved() {
+	mkdir "$scratch/here" "$scratch/there"
+	expect 0 env -C "$scratch/here" "$(realpath "$VMEM")" cdi --spill-dir ../there
+	says out "\"VMEM_SPILL_DIR=$(realpath "$scratch/there")\"" \
+		"\"containerPath\": \"$(realpath "$scratch/there")\""
+}
+
 test_a_root_with_only_the_c_library_runs_under_the_shim() {
 	local root=$scratch/root host inside variables
 
