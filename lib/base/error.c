@@ -20,6 +20,8 @@ void vm_error_set(const char *format, ...)
 	for (char *c = text; *c; c++) {
 		if ((unsigned char)*c < ' ' || *c == 0x7f)
 			*c = '?';
+		else if (*c == '\xc2' && ((unsigned char)c[1] & 0xe0) == 0x80) /* C1, in UTF-8 */
+			c[0] = c[1] = '?';
 	}
 	memcpy(sentence, text, strlen(text) + 1);
 }

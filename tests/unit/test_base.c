@@ -173,6 +173,10 @@ static void sentences_nest_and_stay_text(void **state)
 	assert_int_equal(vm_fail(EIO, "a\033[1m\n\177%s", "%n\303\251"), -EIO);
 	vm_error_set("outer: %s", vm_error_text());
 	assert_string_equal(vm_error_text(), "outer: a?[1m??%n\303\251");
+	/* U+009B starts an escape sequence too. U+00A9 and U+011B are letters that share its bytes.
+	 */
+	vm_error_set("\302\2332J \302\251 \304\233 \302");
+	assert_string_equal(vm_error_text(), "??2J \302\251 \304\233 \302");
 	vm_error_set("%*s", 2 * VM_ERROR_MAX, "x");
 	assert_int_equal(strlen(vm_error_text()), VM_ERROR_MAX - 1);
 }
