@@ -114,8 +114,7 @@ struct vmem_kv_query {
 	/* With VMEM_KV_ATTEND_LEASED: device scratch that lets long sequences be split, or null. */
 	void *workspace;
 	uint64_t workspace_bytes; /* vmem_kv_info.workspace_bytes is always enough */
-	/* Unless 0, only so many blocks are read, which is lossy, and the call waits for its
-	 * stream. */
+	/* Unless 0, reads only so many blocks, which is lossy, and waits for the stream. */
 	uint64_t top_blocks;
 };
 
@@ -218,7 +217,7 @@ int vmem_kv_extend(struct vmem_kv *kv, const struct vmem_kv_batch *batch,
 
 /*
  * Leases one layer of a batch and its lengths, as they are now, until vmem_release(). @view may be
- * null, and must be in a cache that has none.
+ * null, and must be null with a lossy format or VMEM_KV_RAGGED.
  */
 int vmem_kv_acquire(struct vmem_kv *kv, const struct vmem_kv_batch *batch,
 		    struct CUstream_st *stream, struct vmem_kv_view *view,
