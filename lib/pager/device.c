@@ -3,7 +3,8 @@
 #include "pager/mover.h"
 
 #define VICTIM_LOOKS 8
-#define STUCK_NS 100000000
+/* About what the link takes to refill a large GPU, which is the most that impatience can cost. */
+#define STUCK_NS 2000000000
 /* Loads after which a page stays with its home, even one that is refilled too soon. */
 #define RESTLESS_LOADS 3
 
@@ -95,7 +96,10 @@ static struct vm_page *unwanted_zeros(struct vmem *vm)
 	return NULL;
 }
 
-/* A kernel may be waiting for the very launch that wants its page's frame. */
+/*
+ * A kernel may be waiting for the very launch that wants its page's frame. One that is merely slow
+ * looks the same, and passing it over lets the caller run ahead through all the fixed pages.
+ */
 static struct vm_entry *pass_if_stuck(struct vmem *vm, struct vm_entry *victim)
 {
 	struct vm_mover *mover = &vm->mover;

@@ -2,6 +2,8 @@
 /* The pager itself under each kind of reuse that its policy tells apart. */
 #include "support/pager.h"
 
+#include <unistd.h>
+
 enum { LIMIT = 32, PAGES = 48 };
 
 static void touch(char *region, size_t page)
@@ -47,8 +49,12 @@ static void a_second_model_is_not_fetched_twice(void **state)
 	char *region = written_region();
 	uint64_t before;
 
-	for (size_t i = 0; i < 8 * MODEL; i++)
+	for (size_t i = 0; i < 8 * MODEL; i++) {
 		touch(region, i % MODEL);
+		/* The first pass seems to repeat the writing, so prefetch fills the ring. */
+		if (i == MODEL - 1)
+			assert_eventually(fetched_pages() >= 2);
+	}
 	before = fetched_pages();
 	for (size_t i = 0; i < 4 * MODEL; i++)
 		touch(region, MODEL + i % MODEL);
@@ -73,12 +79,55 @@ static void frequent_pages_stay(void **state)
 	expect_pages(region, PAGES, 1);
 }
 
+/* Fills the device, holds s1 up, and then queues the writing of the other pages behind that. */
+static char *overflow_behind(void (*hold_up)(struct stream *stream))
+{
+	size_t written;
+	char *region;
+
+	open_pager(LIMIT, PAGES + 2, 0);
+	region = reserve_pages(PAGES);
+	write_pages(region, LIMIT, 1);
+	hold_up(s1);
+	assert_ok(write_until_refused(region + LIMIT * PAGE, PAGES - LIMIT, 1, &written));
+	return region;
+}
+
+static void long_kernel(void *unused)
+{
+	usleep(300000);
+}
+
+static void queue_long_kernel(struct stream *stream)
+{
+	assert_int_equal(cu->LaunchHostFunc(stream->handle, long_kernel, NULL), CUDA_SUCCESS);
+}
+
+static void a_long_kernel_costs_no_fixed_page(void **state)
+{
+	char *region = overflow_behind(queue_long_kernel);
+
+	settle();
+	expect_pages(region, PAGES / 2, 1);
+	assert_in_range(fetched_pages(), 0, 4); /* prefetch fills the ring */
+}
+
+static void a_kernel_may_wait_for_a_launch_that_needs_room(void **state)
+{
+	char *region = overflow_behind(queue_gate);
+
+	open_gate();
+	expect_pages(region, PAGES, 1);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		pager_test_both_modes(forward_and_back_fetches_little_more_than_the_overflow),
 		pager_test_both_modes(a_second_model_is_not_fetched_twice),
 		pager_test_both_modes(frequent_pages_stay),
+		pager_test_both_modes(a_long_kernel_costs_no_fixed_page),
+		pager_test_both_modes(a_kernel_may_wait_for_a_launch_that_needs_room),
 	};
 
 	return run_pager_tests(tests);
