@@ -66,7 +66,7 @@ void vm_process_visit(void (*visit)(struct vmem *vm))
 	pthread_mutex_unlock(&lock);
 }
 
-/* A bad path is reported now: at exit there is nobody to tell. */
+/* A bad path is refused now, not after the program has run. */
 static int choose_stats_path(void)
 {
 	const char *pattern = vm_setting_text(VM_SET_STATS);
@@ -127,19 +127,21 @@ __attribute__((destructor)) static void write_stats(void)
 {
 	char text[VM_STATS_JSON_MAX];
 	struct vmem_stats sum;
-	FILE *file = NULL;
+	FILE *file;
 
 	pthread_mutex_lock(&lock);
 	sum = closed;
 	if (stats_path[0])
 		vm_list_for_each(link, &pagers)
 			add_stats(container_of(link, struct vmem, in_process), &sum);
-	if (stats_path[0] && sum.backend)
-		file = fopen(stats_path, "we");
 	pthread_mutex_unlock(&lock);
-	if (!file)
+	if (!stats_path[0] || !sum.backend)
 		return;
 	vm_stats_json(&sum, text);
-	fprintf(file, "%s\n", text);
-	fclose(file);
+	file = fopen(stats_path, "we");
+	if (file)
+		fprintf(file, "%s\n", text);
+	/* The file was asked for, and no call is left to return an error. */
+	if (!file || fclose(file) != 0)
+		fprintf(stderr, "vmem: VMEM_STATS: cannot write the statistics: %m\n");
 }

@@ -107,4 +107,10 @@ test_a_file_that_cannot_be_written_is_refused_at_once() {
 	done
 }
 
+test_statistics_that_are_lost_at_exit_are_reported() {
+	write_trace 10,2
+	expect 0 "$VMEM" replay --layers 1 --stats /dev/full "$trace"
+	says err VMEM_STATS "No space left"
+}
+
 run_tests

@@ -37,7 +37,8 @@ test_flags() {
 
 test_daily_writes() {
 	stated "The daily write limit"
-	expect 0 "$VMEM" run --daily-write-limit "$limit" -- "$VMEM" --version
+	ASAN_OPTIONS=verify_asan_link_order=0 \
+		expect 0 "$VMEM" run --daily-write-limit "$limit" -- "$VMEM" --version
 	expect 2 "$VMEM" run --daily-write-limit "$((limit + 1))" -- "$VMEM" --version
 	says err "is more than"
 }

@@ -135,8 +135,11 @@ static void summarise(const struct shim_report *report)
 	if (report->to_disk)
 		snprintf(disk, sizeof(disk), ", %s to the disk", VM_SIZE(report->to_disk));
 	advise(report, advice, sizeof(advice));
-	fprintf(stderr, "vmem: moved %s to the GPU, %s to RAM%s; %s\n", VM_SIZE(report->to_device),
-		VM_SIZE(report->to_host), disk, advice);
+	if (report->to_device + report->to_host + report->to_disk == 0)
+		fprintf(stderr, "vmem: moved no page; %s\n", advice);
+	else
+		fprintf(stderr, "vmem: moved %s to the GPU, %s to RAM%s; %s\n",
+			VM_SIZE(report->to_device), VM_SIZE(report->to_host), disk, advice);
 }
 
 int run_main(int argc, char **argv)
