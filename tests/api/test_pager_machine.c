@@ -125,34 +125,6 @@ static void little_address_space_is_an_error_that_says_so(void **state)
 	expect_pages(reserve_pages(64 * GIB / PAGE), 1, 0);
 }
 
-static bool write_file(const char *dir, const char *name, const char *text)
-{
-	char path[PATH_MAX];
-	FILE *file;
-
-	snprintf(path, sizeof(path), "%s/%s", dir, name);
-	file = fopen(path, "we");
-	if (!file)
-		return false;
-	fputs(text, file);
-	return fclose(file) == 0;
-}
-
-/* What this process mounts from now on, no other process sees. */
-static bool enter_private_mounts(void)
-{
-	char users[32], groups[32];
-
-	snprintf(users, sizeof(users), "0 %u 1", geteuid());
-	snprintf(groups, sizeof(groups), "0 %u 1", getegid());
-	if (unshare(CLONE_NEWNS) && (unshare(CLONE_NEWUSER | CLONE_NEWNS) ||
-				     !write_file("/proc/self", "setgroups", "deny") ||
-				     !write_file("/proc/self", "uid_map", users) ||
-				     !write_file("/proc/self", "gid_map", groups)))
-		return false;
-	return mount("none", "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0;
-}
-
 /* Covers this process's view of the memory cgroups with files that show a limit of 256 MiB. */
 static bool pretend_a_small_cgroup(void)
 {

@@ -123,10 +123,13 @@ bool io_uring_works(void)
 	return works;
 }
 
-static bool write_own(const char *path, const char *text)
+bool write_file(const char *dir, const char *name, const char *text)
 {
-	FILE *file = fopen(path, "we");
+	char path[PATH_MAX];
+	FILE *file;
 
+	snprintf(path, sizeof(path), "%s/%s", dir, name);
+	file = fopen(path, "we");
 	if (!file)
 		return false;
 	fputs(text, file);
@@ -134,16 +137,18 @@ static bool write_own(const char *path, const char *text)
 }
 
 /* Root needs no user namespace. */
-static bool own_mounts(void)
+bool enter_private_mounts(void)
 {
 	char users[32], groups[32];
 
 	snprintf(users, sizeof(users), "0 %u 1", geteuid());
 	snprintf(groups, sizeof(groups), "0 %u 1", getegid());
-	return unshare(CLONE_NEWNS) == 0 ||
-	       (unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0 &&
-		write_own("/proc/self/setgroups", "deny") &&
-		write_own("/proc/self/uid_map", users) && write_own("/proc/self/gid_map", groups));
+	if (unshare(CLONE_NEWNS) && (unshare(CLONE_NEWUSER | CLONE_NEWNS) ||
+				     !write_file("/proc/self", "setgroups", "deny") ||
+				     !write_file("/proc/self", "uid_map", users) ||
+				     !write_file("/proc/self", "gid_map", groups)))
+		return false;
+	return mount("none", "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0;
 }
 
 int mount_small_disk(const char *dir, uint64_t size)
@@ -151,8 +156,7 @@ int mount_small_disk(const char *dir, uint64_t size)
 	char options[32];
 
 	snprintf(options, sizeof(options), "size=%" PRIu64, size);
-	if (!own_mounts() || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
-	    mount("small", dir, "tmpfs", 0, options))
+	if (!enter_private_mounts() || mount("small", dir, "tmpfs", 0, options))
 		return -errno;
 	return 0;
 }

@@ -25,6 +25,11 @@ bool can_refuse(void);
 /* Whether this process can make a ring and enter it. */
 bool io_uring_works(void);
 
+bool write_file(const char *dir, const char *name, const char *text);
+
+/* What this process mounts from now on, no other process sees. */
+bool enter_private_mounts(void);
+
 /*
  * Covers @dir with a filesystem (a tmpfs) that is full at @size, for this process alone: use
  * run_in_child(). Returns 0 or a negative errno; skip the test unless can_mount().

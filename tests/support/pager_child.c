@@ -23,6 +23,8 @@ void run_child_test(void **state)
 			       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	assert_ptr_not_equal(skipped, MAP_FAILED);
 	*skipped = false;
+	/* Now: in a chroot, /proc/self/exe leads nowhere once the child has mounts of its own. */
+	test_directory();
 	run_in_child(run_body, *state);
 	if (*skipped)
 		skip();
