@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "preload/record.h"
+#include "preload/tensor.h"
 
 struct vm_list shim_allocations = { &shim_allocations, &shim_allocations };
 static void *by_address;
@@ -48,9 +49,7 @@ void shim_books_remove(struct shim_allocation *allocation)
 	tdelete(allocation, &by_address, vm_extents_compare);
 	vm_list_remove(&allocation->link);
 	vm_uploads_clear(&allocation->uploads);
-	tdestroy(allocation->sightings, free);
-	allocation->sightings = NULL;
-	allocation->rest = 0;
+	shim_tensors_forget(allocation);
 	shim_record_free(allocation->id);
 }
 
@@ -80,9 +79,10 @@ void shim_books_upload(struct shim_allocation *allocation, struct vm_extent rang
 	uint64_t before = allocation->uploads.bytes;
 
 	vm_uploads_note(&allocation->uploads, part);
-	allocation->revision++;
-	if (!allocation->handle)
+	if (!allocation->handle) {
+		shim_tensors_uploaded(allocation, part.start);
 		return;
+	}
 	allocation->reloaded |= allocation->uploads.bytes < before + part.end - part.start;
 	allocation->upload_runs_to = vm_max(allocation->upload_runs_to, range.end);
 }

@@ -24,9 +24,9 @@ struct shim_allocation {
 	struct vm_list as_pinned;
 	CUevent freed_at; /* NULL to wait for a drain */
 	unsigned long long freed_on;
-	void *sightings;   /* see tensor.c */
-	uint64_t revision; /* rises with each upload, and each tensor that a launch shows */
-	uint64_t rest;     /* where a model ended when a launch first pointed past it, or 0 */
+	void *runs;   /* extents that tile it: of uploads that may be one tensor, or between them */
+	void *starts; /* extents: the first byte of each upload that a launch has pointed at */
+	uint64_t rest; /* where a model ended when a launch first pointed past it, or 0 */
 
 	/* For a mapping: */
 	struct shim_handle *handle;

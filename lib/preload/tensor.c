@@ -9,14 +9,6 @@
 #define HEAD_SLACK 64 /* a loader that aligns its reads has a first chunk short by this part */
 #define PADDING 4096  /* of a gap after an upload: quantised rows are read in whole blocks */
 
-/* An upload that a launch has pointed into. */
-struct sighting {
-	uint64_t start;
-	bool at_start;
-	uint64_t revision; /* of the allocation, when `run` was found: it may have many chunks */
-	struct vm_extent run;
-};
-
 bool shim_is_loaded(const struct shim_allocation *allocation)
 {
 	return !allocation->reloaded && vm_uploads_fill(&allocation->uploads, allocation->range);
@@ -32,15 +24,32 @@ static bool is_small(const struct shim_allocation *allocation)
 
 static const struct vm_extent *upload_at(const struct shim_allocation *allocation, uint64_t address)
 {
-	return vm_uploads_named(&allocation->uploads, allocation->range, address);
+	return vm_extents_find(&allocation->uploads.set, address, address + 1);
+}
+
+static struct vm_extent *run_at(const struct shim_allocation *allocation, uint64_t address)
+{
+	return vm_extents_find(&allocation->runs, address, address + 1);
+}
+
+/* Without RAM for it, a run stays longer. */
+static bool add_extent(void **set, uint64_t start, uint64_t end)
+{
+	struct vm_extent *extent = malloc(sizeof(*extent));
+
+	if (!extent)
+		return false;
+	*extent = (struct vm_extent){ start, end };
+	if (tsearch(extent, set, vm_extents_compare))
+		return true;
+	free(extent);
+	return false;
 }
 
 static bool begins_a_tensor(const struct shim_allocation *allocation,
 			    const struct vm_extent *upload)
 {
-	const struct sighting *sighting = shim_find_key(&allocation->sightings, upload->start);
-
-	return sighting && sighting->at_start;
+	return vm_extents_find(&allocation->starts, upload->start, upload->start + 1);
 }
 
 /*
@@ -56,51 +65,73 @@ static bool may_be_one(const struct shim_allocation *allocation, const struct vm
 	       !(begins_a_tensor(allocation, first) && begins_a_tensor(allocation, second));
 }
 
-static struct vm_extent run_around(const struct shim_allocation *allocation,
-				   const struct vm_extent *upload)
+static void join_next(struct shim_allocation *allocation, struct vm_extent *run)
 {
-	const struct vm_extent *first = upload, *last = upload, *next;
+	struct vm_extent *next = run_at(allocation, run->end);
 
-	while (next = upload_at(allocation, first->start - 1), may_be_one(allocation, next, first))
-		first = next;
-	while (next = upload_at(allocation, last->end), may_be_one(allocation, last, next))
-		last = next;
-	return (struct vm_extent){ first->start, last->end + (next ? 0 : PADDING) };
+	tdelete(next, &allocation->runs, vm_extents_compare);
+	run->end = next->end;
+	free(next);
 }
 
-/* NULL if there is no RAM. */
-static struct sighting *sighting_of(struct shim_allocation *allocation, uint64_t start)
+/* Decides whether a run ends at @seam, which is an edge of an upload. */
+static void settle(struct shim_allocation *allocation, uint64_t seam)
 {
-	struct sighting *sighting = shim_find_key(&allocation->sightings, start);
+	struct vm_extent *run = run_at(allocation, seam - 1);
+	uint64_t end;
 
-	if (sighting)
-		return sighting;
-	sighting = calloc(1, sizeof(*sighting));
-	if (!sighting)
-		return NULL;
-	sighting->start = start;
-	if (tsearch(sighting, &allocation->sightings, shim_compare_keys))
-		return sighting;
-	free(sighting);
-	return NULL;
+	if (!run || seam == allocation->range.end)
+		return;
+	end = run->end;
+	if (may_be_one(allocation, upload_at(allocation, seam - 1), upload_at(allocation, seam))) {
+		if (end == seam)
+			join_next(allocation, run);
+	} else if (end > seam) {
+		run->end = seam;
+		if (!add_extent(&allocation->runs, seam, end))
+			run->end = end;
+	}
+}
+
+void shim_tensors_uploaded(struct shim_allocation *allocation, uint64_t address)
+{
+	const struct vm_extent *upload;
+	struct vm_extent *run;
+
+	if (is_small(allocation))
+		return;
+	if (!allocation->runs)
+		add_extent(&allocation->runs, allocation->range.start, allocation->range.end);
+	upload = upload_at(allocation, address);
+	if (!upload || !allocation->runs)
+		return;
+	for (run = run_at(allocation, upload->start); run->end < upload->end;)
+		join_next(allocation, run);
+	settle(allocation, upload->start);
+	settle(allocation, upload->end);
+}
+
+void shim_tensors_forget(struct shim_allocation *allocation)
+{
+	tdestroy(allocation->runs, free);
+	tdestroy(allocation->starts, free);
+	allocation->runs = allocation->starts = NULL;
+	allocation->rest = 0;
 }
 
 static struct vm_extent sight(struct shim_allocation *allocation, const struct vm_extent *upload,
 			      uint64_t address)
 {
-	struct sighting *sighting = sighting_of(allocation, upload->start);
+	const struct vm_extent *run;
 
-	if (!sighting)
-		return run_around(allocation, upload);
-	if (address == upload->start && !sighting->at_start) {
-		sighting->at_start = true;
-		allocation->revision++;
+	if (address == upload->start && !begins_a_tensor(allocation, upload) &&
+	    add_extent(&allocation->starts, address, address + 1)) {
+		settle(allocation, upload->start);
+		settle(allocation, upload->end);
 	}
-	if (sighting->revision != allocation->revision) {
-		sighting->run = run_around(allocation, upload);
-		sighting->revision = allocation->revision;
-	}
-	return sighting->run;
+	run = run_at(allocation, address) ?: &allocation->range;
+	return (struct vm_extent){ run->start,
+				   run->end + (upload_at(allocation, run->end) ? 0 : PADDING) };
 }
 
 /*

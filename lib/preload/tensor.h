@@ -11,6 +11,10 @@
 /* Whether uploads have filled it as they do a model's memory. */
 bool shim_is_loaded(const struct shim_allocation *allocation);
 
+/* After an upload to @address of an allocation that is no mapping; and when the allocation ends. */
+void shim_tensors_uploaded(struct shim_allocation *allocation, uint64_t address);
+void shim_tensors_forget(struct shim_allocation *allocation);
+
 /* Learns that a launch points at @address. False if nothing shows which tensor lies there. */
 bool shim_tensor_at(struct shim_allocation *allocation, uint64_t address, struct vm_extent *tensor);
 

@@ -2,6 +2,8 @@
 /* Which ranges arguments name, on books that are filled by hand. No driver is loaded. */
 #include "support/unit.h"
 
+#include <time.h>
+
 #include "preload/handle.h"
 #include "preload/layouts.h"
 #include "preload/names.h"
@@ -239,6 +241,42 @@ static void a_lease_has_all_chunks_of_a_tensor(void **state)
 	assert_name(0, 1, 0, ends[2]);
 }
 
+static void chunks_may_come_in_any_order(void **state)
+{
+	static const uint64_t order[] = { 7, 2, 0, 8, 1, 4, 3, 6, 5 };
+
+	for_lease = true;
+	for (size_t i = 0; i < ARRAY_SIZE(order); i++)
+		copy(order[i] * MIB, 1, MIB);
+	point_at(3 * MIB);
+	assert_name(0, 1, 0, SIZE);
+	point_at(2 * MIB);
+	assert_name(0, 1, 0, 3 * MIB);
+	point_at(4 * MIB);
+	assert_name(0, 1, 4 * MIB, SIZE);
+	copy(2 * MIB, 1, 3 * MIB);
+	point_at(3 * MIB);
+	assert_name(0, 1, 2 * MIB, SIZE);
+}
+
+/* As a data set that is uploaded row by row. The measure is the time that the uploads took. */
+static void a_first_pass_takes_linear_time(void **state)
+{
+	enum { ROW = 512 };
+	clock_t start = clock(), allowed;
+
+	for_lease = true;
+	for (uint64_t at = 0; at < SIZE; at += ROW)
+		copy(at, 1, ROW);
+	allowed = 30 * (clock() - start);
+	start = clock();
+	for (uint64_t at = 0; at < SIZE; at += ROW) {
+		point_at(at);
+		assert_name(0, 1, at, SIZE);
+		assert_true(clock() - start < allowed);
+	}
+}
+
 static void a_lease_has_a_tensors_padding(void **state)
 {
 	for_lease = true;
@@ -359,6 +397,8 @@ int main(void)
 		CASE(a_lease_runs_on_until_a_loaded_tensor),
 		CASE(a_lease_has_a_models_rest_apart_and_a_small_block_whole),
 		CASE(a_lease_has_all_chunks_of_a_tensor),
+		CASE(chunks_may_come_in_any_order),
+		CASE(a_first_pass_takes_linear_time),
 		CASE(a_lease_has_a_tensors_padding),
 		CASE(an_input_in_a_models_rest_is_no_tensor),
 		CASE(an_input_among_mappings_runs_on),
