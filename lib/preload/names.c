@@ -128,6 +128,7 @@ static void run_on_for_hint(struct shim_names *names, struct shim_allocation *al
 static void run_on_for_lease(struct shim_names *names, struct shim_allocation *allocation,
 			     struct shim_name name)
 {
+	emit(names, allocation, name, allocation->range);
 	if (allocation->ran_in == resolutions)
 		return;
 	allocation->ran_in = resolutions;
@@ -160,12 +161,12 @@ static void resolve_for_lease(struct shim_names *names, struct shim_allocation *
 			allocation->handle ? shim_books_at(tensor.end) : NULL;
 
 		emit_range(names, allocation, name, tensor);
-		if (!after || !after->handle || shim_is_loaded(after) ||
-		    after->pointed == resolutions)
+		if (after && after->handle && !shim_is_loaded(after) &&
+		    after->pointed != resolutions)
+			run_on_for_lease(names, after, name);
+		if (shim_is_loaded(allocation))
 			return;
-		allocation = after;
 	}
-	emit(names, allocation, name, allocation->range);
 	run_on_for_lease(names, allocation, name);
 }
 

@@ -157,19 +157,29 @@ static bool tensor_in_block(struct shim_allocation *allocation, uint64_t address
 	return true;
 }
 
-bool shim_tensor_at(struct shim_allocation *allocation, uint64_t address, struct vm_extent *tensor)
+/* The last upload in a mapping has the rest of it, as the last in a block does. */
+static bool tensor_in_mappings(const struct shim_allocation *mapping, uint64_t address,
+			       struct vm_extent *tensor)
 {
-	const struct vm_extent *upload;
+	const struct vm_extent *upload = upload_at(mapping, address);
+	bool loaded = shim_is_loaded(mapping);
+	const struct shim_allocation *last;
 
-	if (!shim_is_loaded(allocation))
-		return false;
-	if (!allocation->handle)
-		return !is_small(allocation) && tensor_in_block(allocation, address, tensor);
-	upload = upload_at(allocation, address);
 	if (!upload)
 		return false;
-	*tensor = *upload;
-	if (upload->end == allocation->range.end)
-		tensor->end = vm_max(upload->end, allocation->upload_runs_to);
-	return true;
+	*tensor = (struct vm_extent){ loaded ? upload->start : mapping->range.start, upload->end };
+	if (upload->end == mapping->range.end)
+		tensor->end = vm_max(upload->end, mapping->upload_runs_to);
+	last = shim_books_at(tensor->end - 1);
+	if (last && (!loaded || last->uploads.end <= tensor->end))
+		tensor->end = last->range.end;
+	return loaded || tensor->end > mapping->range.end;
+}
+
+bool shim_tensor_at(struct shim_allocation *allocation, uint64_t address, struct vm_extent *tensor)
+{
+	if (allocation->handle)
+		return tensor_in_mappings(allocation, address, tensor);
+	return shim_is_loaded(allocation) && !is_small(allocation) &&
+	       tensor_in_block(allocation, address, tensor);
 }

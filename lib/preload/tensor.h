@@ -15,7 +15,10 @@ bool shim_is_loaded(const struct shim_allocation *allocation);
 void shim_tensors_uploaded(struct shim_allocation *allocation, uint64_t address);
 void shim_tensors_forget(struct shim_allocation *allocation);
 
-/* Learns that a launch points at @address. False if nothing shows which tensor lies there. */
+/*
+ * Learns that a launch points at @address. False if nothing shows which tensor lies there. In a
+ * mapping that is not loaded, it gives the mappings of an upload that leaves it, as the least.
+ */
 bool shim_tensor_at(struct shim_allocation *allocation, uint64_t address, struct vm_extent *tensor);
 
 #endif

@@ -194,6 +194,17 @@ static void reused_segment(void)
 	verify_chunks(chunks);
 }
 
+/* As with PyTorch's expandable segments: weights come behind a tensor that a kernel has made. */
+static void behind_activations(void)
+{
+	size_t size = 4 * CHUNK;
+	CUdeviceptr base = filled(map_segment(CHUNK / 2 + size), CHUNK / 2);
+
+	uploaded(base + CHUNK / 2, size);
+	fill_device(chunks);
+	verify(base + CHUNK / 2, size, 0);
+}
+
 /* As llama.cpp loads without mmap: a tensor comes through small pinned buffers, in turn. */
 static void chunked(void)
 {
@@ -559,6 +570,7 @@ const struct scene named_scenes[] = {
 	{ "decode-cached", decode_cached },
 	{ "decode-segment", decode_segment },
 	{ "reused-segment", reused_segment },
+	{ "behind-activations", behind_activations },
 	{ "chunked", chunked },
 	{ "far-apart", far_apart },
 	{ "too-wide", too_wide },

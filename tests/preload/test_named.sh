@@ -67,6 +67,7 @@ test_transfers_larger_than_device_and_ram() {
 }
 
 test_tensor_that_was_uploaded_in_chunks() { play chunked; }
+test_upload_that_starts_in_a_mapping_that_is_not_loaded() { play behind-activations; }
 test_failed_unmap_is_reported_and_loses_nothing() { play failed-unmap; }
 test_launch_larger_than_the_device() { play wide; }
 test_capture_and_replay() { play replay; }

@@ -314,6 +314,16 @@ static void an_input_among_mappings_runs_on(void **state)
 	assert_name(2, 3, 3 * SIZE, 4 * SIZE);
 }
 
+static void an_input_that_nearly_fills_a_mapping_runs_on(void **state)
+{
+	make_mappings();
+	for_lease = true;
+	copy(0, 1, SIZE - MIB / 2);
+	point_at(0);
+	assert_name(0, 4, 0, SIZE);
+	assert_name(3, 4, 3 * SIZE, 4 * SIZE);
+}
+
 static void names_pass_over_exported_mappings(void **state)
 {
 	make_mappings();
@@ -402,6 +412,7 @@ int main(void)
 		CASE(a_lease_has_a_tensors_padding),
 		CASE(an_input_in_a_models_rest_is_no_tensor),
 		CASE(an_input_among_mappings_runs_on),
+		CASE(an_input_that_nearly_fills_a_mapping_runs_on),
 		CASE(names_pass_over_exported_mappings),
 		CASE(a_lease_holds_what_it_names),
 		CASE(rarer_transfers_name_both_ends),
