@@ -204,6 +204,31 @@ static CUresult copy_to_real(const struct shim_handle *handle, shim_handle_id re
 	return result;
 }
 
+/* With the lock. After a failure the pages serve again, so that no mapping has a stale twin. */
+static CUresult switch_to_real(struct shim_handle *handle, shim_handle_id real)
+{
+	CUresult result = CUDA_SUCCESS;
+
+	handle->real = real;
+	vm_list_for_each(link, &handle->mappings)
+		if (!result)
+			result = shim_remap(container_of(link, struct shim_allocation, in_handle));
+	if (!result) {
+		drop_pages(handle);
+		return CUDA_SUCCESS;
+	}
+	handle->real = 0;
+	vm_list_for_each(link, &handle->mappings) {
+		struct shim_allocation *mapping =
+			container_of(link, struct shim_allocation, in_handle);
+
+		if (!mapping->paged)
+			shim_remap(mapping);
+	}
+	shim.cu->MemRelease(real);
+	return result;
+}
+
 /* At a quiet point. Handles last, since the calls that release them wait at the gate. */
 static CUresult make_real(struct shim_handle *handle)
 {
@@ -226,14 +251,7 @@ static CUresult make_real(struct shim_handle *handle)
 			shim.cu->MemRelease(real);
 	}
 	shim_lock();
-	if (!result) {
-		handle->real = real;
-		vm_list_for_each(link, &handle->mappings)
-			result =
-				shim_mapping_make_real(container_of(link, struct shim_allocation, in_handle)) ?:
-					result;
-		drop_pages(handle);
-	}
+	result = result ?: switch_to_real(handle, real);
 	shim_unlock();
 	vm_gpu_leave(gpu);
 	return result;

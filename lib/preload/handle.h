@@ -26,8 +26,8 @@ struct shim_handle *shim_handle_find(shim_handle_id id);
 void shim_handle_put(struct shim_handle *handle);
 void shim_region_drop(struct shim_device *device, void *address, uint64_t size, uint64_t fresh);
 
-/* At a quiet point, with the lock: has the driver map the handle's real memory there instead. */
-CUresult shim_mapping_make_real(struct shim_allocation *mapping);
+/* At a quiet point, with the lock: maps the handle's real memory there, or else its pages. */
+CUresult shim_remap(struct shim_allocation *mapping);
 
 /* At a quiet point: makes every handle of a device real. */
 CUresult shim_handles_make_real(const struct shim_device *device);

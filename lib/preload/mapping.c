@@ -100,8 +100,7 @@ static CUresult attach(struct shim_allocation *mapping)
 	return err == -EIO && !vm_pager_usable(vm) ? CUDA_ERROR_INVALID_VALUE : shim_result(err);
 }
 
-/* After a failure it is mapped as before. A broken pager has nothing to keep, and ends at a reset.
- */
+/* After a failure it is mapped as before. A broken pager has nothing left to keep. */
 static CUresult detach(struct shim_allocation *mapping)
 {
 	struct vmem *vm = mapping->device->vm;
@@ -119,7 +118,7 @@ static CUresult detach(struct shim_allocation *mapping)
 	return result;
 }
 
-CUresult shim_mapping_make_real(struct shim_allocation *mapping)
+CUresult shim_remap(struct shim_allocation *mapping)
 {
 	return detach(mapping) ?: attach(mapping) ?: apply_access(mapping);
 }

@@ -322,6 +322,48 @@ static void exported(void)
 	verify_chunks(chunks);
 }
 
+/* Whichever call of the driver fails, a second try shares the memory that the program has mapped.
+ */
+static void export_after_failure(const char *call, uint64_t times)
+{
+	for (uint64_t nth = 1, failures = 1; failures; nth++) {
+		CUmemGenericAllocationHandle handle;
+		CUdeviceptr base = grow_segment(&handle, 1), alias;
+		CUresult result;
+		int fd;
+
+		OK(cu.MemAddressReserve(&alias, CHUNK, 0, 0, 0));
+		(sim->fail)(call, nth, times, CUDA_ERROR_UNKNOWN);
+		result = cu.MemExportToShareableHandle(&fd, handle, shareable.requestedHandleTypes,
+						       0);
+		failures = sim->failures();
+		sim->reset();
+		verify(base, CHUNK, 0);
+		if (result)
+			OK(cu.MemExportToShareableHandle(&fd, handle,
+							 shareable.requestedHandleTypes, 0));
+		OK(cu.MemMap(alias, CHUNK, 0, handle, 0));
+		OK(cu.MemSetAccess(alias, CHUNK, &writable, 1));
+		LAUNCH(NULL, "add", base, WORDS(CHUNK), 5);
+		CHECK(word_at(alias) == base + 5 && close(fd) == 0);
+		OK(cu.MemUnmap(alias, CHUNK));
+		OK(cu.MemUnmap(base, CHUNK));
+		OK(cu.MemRelease(handle));
+	}
+}
+
+static void failed_export(void)
+{
+	for (int overflowing = 0; overflowing < 2; overflowing++) {
+		if (overflowing)
+			fill_device(chunks);
+		export_after_failure("cuMemUnmap", UINT32_MAX);
+		export_after_failure("cuMemMap", 1);
+		export_after_failure("cuMemSetAccess", 1);
+	}
+	verify_chunks(chunks);
+}
+
 static void ipc(void)
 {
 	CUipcMemHandle handle;
@@ -404,6 +446,7 @@ const struct scene memory_scenes[] = {
 	{ "forks", forks },
 	{ "segments", segments },
 	{ "exported", exported },
+	{ "failed-export", failed_export },
 	{ "ipc", ipc },
 	{ "room", room },
 	{ "reset", reset },

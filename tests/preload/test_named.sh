@@ -77,6 +77,7 @@ test_tensor_runs_on_over_reused_mappings() { play reused-segment --host-limit 16
 test_eight_threads() { route=per-thread play threads; }
 test_two_gpus_with_peer_access() { VMEM_SIM_DEVICES=2 play peers; }
 test_shared_memory_stays_put() { play exported; }
+test_failed_export_loses_no_write() { play failed-export; }
 test_the_driver_is_given_room() { play room; }
 test_bad_calls_get_the_drivers_answer() { play misuse; }
 test_reset_ends_allocations_and_keeps_handles() { play reset; }

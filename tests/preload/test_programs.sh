@@ -39,6 +39,7 @@ test_pitched_memory() { rescued pitched; }
 test_attributes_hide_the_tier() { rescued attributes; }
 test_own_handles_are_paged() { rescued segments; }
 test_shared_memory_stays_put() { rescued exported; }
+test_failed_export_loses_no_write() { play failed-export; }
 test_the_driver_is_given_room() { rescued room; }
 test_bad_calls_get_the_drivers_answer() { play misuse; }
 test_reset_ends_allocations_and_keeps_handles() { play reset; }
