@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Tells tensors from the chunks that they were uploaded in, and from the memory left beside them.
- */
+/* Tells tensors from the chunks that they were uploaded in, and from the memory beside them. */
 #include "preload/tensor.h"
 
 #include <stdlib.h>

@@ -150,7 +150,7 @@ static void decode_one_block(void)
 
 	for (size_t i = 0; i < layer_count(); i++)
 		tensors[i] = uploaded(block + i * TENSOR, TENSOR);
-	/* Tensors of one size may be chunks, until the first step has pointed at each. */
+	/* Tensors of one size may be chunks, so the first step's long leases mislead the policy. */
 	decode_with(layer_count(), block + bytes + bytes / 16 - 4096, 2 * WARM_STEPS);
 }
 
