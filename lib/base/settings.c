@@ -49,7 +49,7 @@ const struct vm_setting vm_settings[VM_SET_COUNT] = {
 	[VM_SET_MIN_PAGED] = { "min-paged", "VMEM_MIN_PAGED", VM_KIND_SIZE, "SIZE",
 		"under the shim, leave smaller allocations to the driver (default: 0)" },
 	[VM_SET_RECORD] = { "record", "VMEM_RECORD", VM_KIND_PATH, "FILE",
-		"under the shim, write a launch trace" },
+		"under the shim, write a launch trace; %p is the process id" },
 };
 /* clang-format on */
 

@@ -82,12 +82,13 @@ void shim_record_abandon(void)
 
 void shim_record_open(void)
 {
-	const char *path = vm_setting_text(VM_SET_RECORD);
+	const char *pattern = vm_setting_text(VM_SET_RECORD);
+	char path[PATH_MAX];
 	int fd;
 
-	if (!path)
+	if (!pattern)
 		return;
-	fd = vm_output_claim(path, 0);
+	fd = vm_output_expand(pattern, path) ? vm_output_claim(path, 0) : -1;
 	file = fd < 0 ? NULL : fdopen(fd, "w");
 	if (!file) {
 		give_up(errno);

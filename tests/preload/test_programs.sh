@@ -109,8 +109,8 @@ test_gpu_that_cannot_be_paged_says_so_once() {
 }
 
 test_record() {
-	play trace --record "$scratch/trace"
-	expect 0 sed -E 's/^(launch 1) [1-9][0-9]*/\1 TIME/' "$scratch/trace"
+	play trace --record "$scratch/trace-%p"
+	expect 0 sed -E 's/^(launch 1) [1-9][0-9]*/\1 TIME/' "$scratch"/trace-[1-9]*
 	diff -u - "$scratch/out" <<-END || fail "another trace"
 		version 1
 		alloc 0 1048576
