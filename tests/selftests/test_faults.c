@@ -210,6 +210,8 @@ FRESH_TEST(a_live_pager_can_keep_a_fault_waiting_up_to_the_limit)
 	int64_t until;
 
 	ASSERT_EQ(0, put("fault_timeout_ms", "3000"));
+	/* A new client polls as ready, so the fault could be read before it is announced. */
+	orders_of(region.fd);
 	start_touch(&touch, region.base, LOAD);
 	await_fault(region.fd);
 	until = now_ms() + 4000;
