@@ -151,8 +151,8 @@ static int start(struct vmem *vm, const struct vmem_config *config)
 	if (err)
 		return err;
 	plan(vm);
-	vm_source_open_host(&vm->host.source, &vm->gpu, limits->host);
-	if (limits->disk) {
+	err = vm_source_open_host(&vm->host.source, &vm->gpu, limits->host);
+	if (!err && limits->disk) {
 		struct vm_spill_config spill = vm_limits_spill(limits);
 
 		err = vm_spill_open(&spill, &vm->disk.spill);

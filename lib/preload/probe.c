@@ -107,8 +107,8 @@ int shim_probe(const struct vm_gpu *gpu, double *link_ns)
 
 	if (err || !supported)
 		return err ?: vm_fail(ENOTSUP, "it has no virtual memory API");
-	vm_source_open_host(&host, gpu, PIECE);
-	if (host.kind != VM_MEMORY_NUMA)
+	err = vm_source_open_host(&host, gpu, PIECE);
+	if (!err && host.kind != VM_MEMORY_NUMA)
 		err = vm_fail(ENOTSUP,
 			      "the driver maps none; it takes version 535 or later, and in "
 			      "a container --cap-add SYS_NICE");

@@ -188,22 +188,24 @@ int vm_source_open_device(struct vm_source *source, const struct vm_gpu *gpu, ui
 	return err;
 }
 
-void vm_source_open_host(struct vm_source *source, const struct vm_gpu *gpu, uint64_t limit)
+int vm_source_open_host(struct vm_source *source, const struct vm_gpu *gpu, uint64_t limit)
 {
 	struct vm_memory probe;
-	int err;
+	int refused, err;
 
 	*source = (struct vm_source){ .gpu = gpu, .kind = VM_MEMORY_NUMA, .limit = limit };
 	if (gpu->cu->DeviceGetAttribute(&source->node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID,
 					gpu->device) != CUDA_SUCCESS)
 		source->node = -1;
 	if (!limit)
-		return;
-	err = vm_memory_create(source, VMEM_PAGE_SIZE, &probe);
-	if (vm_memory_destroy(source, &probe))
-		vm_memory_destroy(source, &probe);
+		return 0;
+	refused = vm_memory_create(source, VMEM_PAGE_SIZE, &probe);
+	err = vm_memory_destroy(source, &probe);
 	if (err)
+		err = vm_memory_destroy(source, &probe);
+	if (refused)
 		source->kind = VM_MEMORY_PLAIN;
+	return err;
 }
 
 void vm_source_close(struct vm_source *source)

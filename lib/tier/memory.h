@@ -52,8 +52,8 @@ struct vm_source {
 /* Fails on a GPU that cannot map memory at VMEM_PAGE_SIZE. */
 int vm_source_open_device(struct vm_source *source, const struct vm_gpu *gpu, uint64_t limit);
 
-/* Takes the driver's host memory if it can be had, else plain memory. */
-void vm_source_open_host(struct vm_source *source, const struct vm_gpu *gpu, uint64_t limit);
+/* Takes the driver's host memory if it can, else plain memory. Close it after an error too. */
+int vm_source_open_host(struct vm_source *source, const struct vm_gpu *gpu, uint64_t limit);
 
 void vm_source_close(struct vm_source *source);
 
