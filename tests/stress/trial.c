@@ -91,6 +91,24 @@ void trial_start(struct trial *trial, char *const *command, uint64_t expected_ns
 		become(trial, command);
 }
 
+/* A hang may not come again, so its stacks go to the output, if gdb is there. */
+static void show_stacks(const struct trial *trial)
+{
+	pid_t child = fork();
+	char pid[16];
+
+	if (child) {
+		if (child > 0)
+			waitpid(child, NULL, 0);
+		return;
+	}
+	snprintf(pid, sizeof(pid), "%d", (int)trial->pid);
+	dup2(trial->output_fd, STDOUT_FILENO);
+	dup2(trial->output_fd, STDERR_FILENO);
+	execlp("gdb", "gdb", "-nx", "-batch", "-p", pid, "-ex", "thread apply all bt", NULL);
+	_exit(1);
+}
+
 bool trial_ended(struct trial *trial, int wait_ms)
 {
 	ssize_t length;
@@ -98,6 +116,7 @@ bool trial_ended(struct trial *trial, int wait_ms)
 	while (waitpid(trial->pid, &trial->status, WNOHANG) != trial->pid) {
 		if (!trial->hung && vm_now_ns() > trial->deadline) {
 			trial->hung = true;
+			show_stacks(trial);
 			kill(trial->pid, SIGKILL);
 		}
 		if (wait_ms-- <= 0)

@@ -24,7 +24,7 @@ struct trial {
 	int kept_descriptors; /* that it may hold until it exits */
 	bool hung;
 	int status;         /* from waitpid() */
-	char output[16384]; /* both streams, once it has ended */
+	char output[65536]; /* both streams, once it has ended */
 	char verdict[256];
 };
 
