@@ -108,9 +108,7 @@ struct window {
 /* Adds a page to the window of those that load next; false once the window is full. */
 static bool want(struct vmem *vm, struct window *window, struct vm_page *page)
 {
-	bool overwritten = page->pins && !page->fetchers;
-
-	if (!vm_page_evicted(page) || page->zeros || overwritten ||
+	if (!vm_page_evicted(page) || page->zeros || vm_page_overwritten(page) ||
 	    (page->host && page->on_host.fixed))
 		return true;
 	if (window->bytes && window->bytes + page->size > vm->disk_window)

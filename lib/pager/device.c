@@ -259,7 +259,7 @@ int vm_load(struct vmem *vm, struct vm_mapping *mapping, enum vm_urgency urgency
 	if (page->grounded)
 		step = vm_ground(vm, page, true);
 	else
-		step = vm_load_frame(vm, mapping, urgency, page->fetchers || !page->pins);
+		step = vm_load_frame(vm, mapping, urgency, !vm_page_overwritten(page));
 	if (step == VM_FULL && urgency == VM_DEMANDED)
 		step = vm_unjam(vm);
 	vm->mover.serving = NULL;

@@ -178,12 +178,11 @@ int vm_host_shed(struct vmem *vm, uint64_t size)
 static int promote(struct vmem *vm)
 {
 	const struct vm_page *needy = vm->mover.serving;
+	bool needs_ram = vm_page_on_disk_only(needy) && !vm_page_overwritten(needy);
 	struct vm_entry *entry = NULL;
 
-	/* If the device lacks room for the page being served, what moved there would only come
-	 * back. */
-	if (!needy->frame && !vm_page_on_disk_only(needy) &&
-	    vm_pool_room(&vm->device) < needy->size)
+	/* If what the page lacks is room on the device, whatever moved there would come back. */
+	if (!needy->frame && !needs_ram && vm_pool_room(&vm->device) < needy->size)
 		return VM_FULL;
 	while (!vm->standing.frozen &&
 	       (entry = vm_level_victim(&vm->host_level, entry, VM_DEMANDED))) {

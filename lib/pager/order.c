@@ -62,8 +62,11 @@ static int range_step(struct vmem *vm, struct order *order)
 		struct vm_mapping *mapping = left->region->mappings[i];
 		int step = mapping ? address_step(vm, order->kind, mapping) : VM_DONE;
 
+		/* Later pages would be copied out, only to lose their copies to this one. */
+		if (step == VM_FULL && i > left->first)
+			return VM_WAIT;
 		if (step == VM_FULL)
-			step = i == left->first ? vm_ledger_insist(vm) : VM_WAIT;
+			step = vm_ledger_insist(vm);
 		if (step == VM_FULL)
 			return vm_explain_full(vm);
 		if (step < 0 || step == VM_MOVED)

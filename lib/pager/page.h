@@ -209,6 +209,12 @@ static inline uint32_t vm_page_footprint(const struct vm_page *page)
 	return vm_stored_size(page, page->coded_bytes);
 }
 
+/* Whether leases wait for it, and none of them wants its old bytes. */
+static inline bool vm_page_overwritten(const struct vm_page *page)
+{
+	return page->pins && !page->fetchers;
+}
+
 static inline bool vm_page_on_disk_only(const struct vm_page *page)
 {
 	return vm_page_evicted(page) && !page->host && !page->zeros;

@@ -209,6 +209,30 @@ static void advice_to_move_to_a_full_disk_loses_nothing(void **state)
 	expect_pages(region, PAGES, 1);
 }
 
+/* The device can be given room for a small page, but not for the large one. */
+static void overwriting_with_a_full_disk_is_an_error_and_no_hang(void **state)
+{
+	enum { TIER = 16, LARGE = 2, SMALL = 2 * TIER - 1 };
+	struct vmem_lease *lease;
+	char *large, *small;
+	uint64_t before;
+	int err;
+
+	open_pager(TIER, TIER, 2 * TIER);
+	assert_ok(vmem_reserve(vm, LARGE * PAGE, VMEM_RESERVE_BULK, (void **)&large));
+	assert_int_equal(stats().bulk_page_bytes, LARGE * PAGE);
+	small = reserve_pages(SMALL);
+	write_pages(large, LARGE, 1);
+	assert_ok(advise_pages(large, LARGE, VMEM_ADVISE_DISK));
+	before = set_soft_limit(RLIMIT_FSIZE, 0);
+	write_pages(small, SMALL, 1);
+	err = try_lease(large, LARGE, VMEM_OVERWRITE, s1, &lease);
+	set_soft_limit(RLIMIT_FSIZE, before);
+	assert_fails(err, EFBIG, test_directory());
+	expect_pages(large, LARGE, 1);
+	expect_pages(small, SMALL, 1);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -222,6 +246,7 @@ int main(void)
 		pager_test(churn_of_ten_times_the_disk_limit_stays_under_it),
 		pager_test_both_modes(file_size_limit_is_an_error_until_it_is_raised),
 		pager_test(advice_to_move_to_a_full_disk_loses_nothing),
+		pager_test_both_modes(overwriting_with_a_full_disk_is_an_error_and_no_hang),
 	};
 
 	return run_pager_tests(tests);
