@@ -65,16 +65,21 @@ static void on_name(void *text, size_t length, void *data)
 	header->columns++;
 }
 
-/* Returns the bits, by enum field, of the counts that the line names. */
-static unsigned int try_header(const struct lines *lines, char delimiter, struct header *header)
+/* Returns the bits, by enum field, of the counts that the line names, or -ENOMEM. */
+static int try_header(const struct lines *lines, char delimiter, struct header *header)
 {
 	struct csv_parser parser;
+	bool whole;
 
 	*header = (struct header){ delimiter, .column = { NO_COLUMN, NO_COLUMN, NO_COLUMN } };
 	start_parser(&parser, delimiter, 0);
-	csv_parse(&parser, lines->text, lines->length, on_name, NULL, header);
+	whole = csv_parse(&parser, lines->text, lines->length, on_name, NULL, header) ==
+		lines->length;
 	csv_fini(&parser, on_name, NULL, header);
 	csv_free(&parser);
+	/* A parser that is not strict stops for nothing else. */
+	if (!whole)
+		return vm_fail(ENOMEM, "out of memory for the trace");
 	return (header->column[FIELD_PROMPT] != NO_COLUMN) << FIELD_PROMPT |
 	       (header->column[FIELD_REPLY] != NO_COLUMN) << FIELD_REPLY;
 }
@@ -88,8 +93,10 @@ static int find_header(struct lines *lines, struct header *header)
 
 	for (int i = 0; i < TITLE_LINES_MAX && more > 0; i++, more = lines_next(lines)) {
 		for (const char *delimiter = ",;\t|"; *delimiter; delimiter++) {
-			unsigned int found = try_header(lines, *delimiter, header);
+			int found = try_header(lines, *delimiter, header);
 
+			if (found < 0)
+				return found;
 			if (found == (1 << FIELD_PROMPT | 1 << FIELD_REPLY))
 				return 0;
 			if (found && !lacking) {
