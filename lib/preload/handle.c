@@ -132,15 +132,20 @@ CUresult shim_handle_create(shim_handle_id *id, size_t size, const CUmemAllocati
 CUresult shim_handle_release(shim_handle_id id)
 {
 	struct shim_handle *handle;
-	CUresult result = shim_enter();
+	CUresult result;
 
+	shim_lock();
+	handle = shim_find_key(&by_id, id);
+	shim_unlock();
+	/* The driver's own need no waking, and may hold the very memory that waking needs. */
+	if (!handle)
+		return SHIM_CU(MemRelease, id);
+	result = shim_enter();
 	if (result)
 		return result;
 	shim_lock();
-	handle = shim_find_key(&by_id, id);
+	handle = shim_handle_find(id);
 	if (!handle) {
-		result = SHIM_PASS;
-	} else if (!handle->references) {
 		result = CUDA_ERROR_INVALID_VALUE;
 	} else {
 		handle->references--;

@@ -238,13 +238,20 @@ static void loaded(void)
 
 static void idle(void)
 {
+	const CUmemAllocationProp on_host = { .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+					      .location.type = CU_MEM_LOCATION_TYPE_HOST_NUMA };
 	size_t count = device_bytes * 3 / 4 / CHUNK;
+	CUmemGenericAllocationHandle unpaged;
 
 	for (size_t i = 0; i < count; i++)
 		chunks[i] = filled(allocate(CHUNK), CHUNK);
 	for (int round = 0; round < 2; round++) {
+		OK(cu.MemCreate(&unpaged, CHUNK, &on_host, 0));
 		for (int tries = 0; books().device_bytes; tries++)
 			CHECK(tries < 3000 && usleep(10000) == 0);
+		/* Giving back what is the driver's does not wake the process. */
+		OK(cu.MemRelease(unpaged));
+		CHECK(!books().device_bytes);
 		for (size_t i = 0; i < count; i++)
 			verify(chunks[i], CHUNK, 0);
 	}
