@@ -247,6 +247,23 @@ static void too_wide(void)
 	CHECK(cu.CtxSynchronize() == CUDA_ERROR_ILLEGAL_ADDRESS);
 }
 
+/* Write-back may have unmapped a leased page already, and the driver is then not asked. */
+static CUdeviceptr refused_unmap(int tries)
+{
+	for (;;) {
+		CUdeviceptr base = filled(map_segment(CHUNK), CHUNK);
+		CUresult result;
+
+		(sim->fail)("cuMemUnmap", 1, UINT32_MAX, CUDA_ERROR_UNKNOWN);
+		result = cu.MemUnmap(base, CHUNK);
+		sim->reset();
+		if (result == CUDA_ERROR_UNKNOWN)
+			return base;
+		CHECK(result == CUDA_SUCCESS && --tries);
+		OK(cu.MemAddressFree(base, CHUNK));
+	}
+}
+
 /* With the device filled too, the mapping is leased; without, it stands. */
 static void failed_unmap(void)
 {
@@ -255,10 +272,7 @@ static void failed_unmap(void)
 
 		if (leased)
 			fill_device(chunks);
-		base = filled(map_segment(CHUNK), CHUNK);
-		(sim->fail)("cuMemUnmap", 1, UINT32_MAX, CUDA_ERROR_UNKNOWN);
-		CHECK(cu.MemUnmap(base, CHUNK) == CUDA_ERROR_UNKNOWN);
-		sim->reset();
+		base = refused_unmap(leased ? 100 : 1);
 		verify(base, CHUNK, 0);
 		OK(cu.MemUnmap(base, CHUNK));
 		OK(cu.MemAddressFree(base, CHUNK));
