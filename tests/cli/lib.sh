@@ -10,9 +10,10 @@ scratch=$(mktemp -d "$BUILD/cli-test.XXXXXX") || exit
 trap 'rm -rf "$scratch"' EXIT
 export VMEM_SPILL_DIR=$scratch
 
+# The reason comes last, since the runner shows only the end of a long log.
 fail() {
-	printf '%s\n--- standard output\n%s\n--- standard error\n%s\n' "$*" \
-		"$(cat "$scratch/out")" "$(cat "$scratch/err")"
+	printf -- '--- standard output\n%s\n--- standard error\n%s\n--- why it failed\n%s\n' \
+		"$(cat "$scratch/out")" "$(cat "$scratch/err")" "$*"
 	exit 1
 }
 
