@@ -269,4 +269,8 @@ void vm_mover_stop(struct vmem *vm)
 	vm_mover_wake(vm);
 	pthread_mutex_unlock(&vm->lock);
 	pthread_join(vm->mover.thread, NULL);
+	pthread_mutex_lock(&vm->lock);
+	while (!vm_list_empty(&vm->disk.running))
+		pthread_cond_wait(&vm->changed, &vm->lock);
+	pthread_mutex_unlock(&vm->lock);
 }

@@ -19,7 +19,8 @@ enum vm_step {
 
 /* mover.c */
 
-int vm_mover_start(struct vmem *vm); /* without the lock, like the next */
+/* Without the lock. The second also waits for the disk, so the statistics are final after it. */
+int vm_mover_start(struct vmem *vm);
 void vm_mover_stop(struct vmem *vm);
 
 /* From any thread. The second also gives tiers that fell short another chance. */

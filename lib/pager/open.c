@@ -190,7 +190,7 @@ static void strip_region(struct vmem *vm, struct vm_region *region)
 	vm_region_free(vm, region);
 }
 
-/* The mover has stopped. The lock keeps out the disk's completions, which outlast it. */
+/* The mover has stopped. */
 static void dismantle(struct vmem *vm)
 {
 	pthread_mutex_lock(&vm->lock);

@@ -119,6 +119,8 @@ static void finish(struct vmem *vm, struct vm_transfer *transfer)
 		vm_page_unreadable(vm, page, vm_error_raise(&transfer->failure));
 	free(transfer);
 	vm_mover_wake(vm);
+	if (vm->mover.stopping)
+		pthread_cond_broadcast(&vm->changed);
 }
 
 static void part_done(struct vm_spill_request *request, int result)

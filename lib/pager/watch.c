@@ -137,9 +137,11 @@ static void *keep_posting(void *arg)
 	struct vmem *vm = arg;
 
 	pthread_mutex_lock(&vm->lock);
-	while (!vm->watch.stopping) {
-		vm_cond_wait_ns(&vm->watch.wake, &vm->lock, VM_NOTE_PERIOD_NS);
-		post(vm);
+	/* The last note is begun after the request to stop, so it has the final figures. */
+	for (bool last = false; !last; post(vm)) {
+		if (!vm->watch.stopping)
+			vm_cond_wait_ns(&vm->watch.wake, &vm->lock, VM_NOTE_PERIOD_NS);
+		last = vm->watch.stopping;
 	}
 	pthread_mutex_unlock(&vm->lock);
 	return NULL;

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* A program to watch. Its arguments are steps, which the table at the end names. */
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +27,18 @@ static struct vm_gpu gpu;
 static char *region;
 static struct vmem_lease *held;
 static pthread_t waiters[WAITERS];
+static _Atomic bool delay_next_read;
+static sem_t reading;
+
+/* Takes the place of libc's, for the engine that reads with threads. */
+__attribute__((visibility("default"))) ssize_t pread(int fd, void *buf, size_t nbytes, off_t offset)
+{
+	if (nbytes == VMEM_PAGE_SIZE && atomic_exchange(&delay_next_read, false)) {
+		sem_post(&reading);
+		usleep(300000);
+	}
+	return syscall(SYS_pread64, fd, buf, nbytes, offset);
+}
 
 static void check(int err)
 {
@@ -77,6 +91,18 @@ static void sweep(void)
 		check(vmem_release(taken));
 	}
 	vm_gpu_leave(&gpu);
+}
+
+/* Returns with a disk read under way that nobody waits for. */
+static void start_a_read(void)
+{
+	struct vmem_span span = { region, VMEM_PAGE_SIZE, VMEM_READ, 0 };
+
+	check(vmem_advise(vm, region, PAGES * VMEM_PAGE_SIZE, VMEM_ADVISE_DISK));
+	sem_init(&reading, 0, 0);
+	delay_next_read = true;
+	check(vmem_prefetch(vm, &span, 1));
+	sem_wait(&reading);
 }
 
 /* More events than a trace can keep in memory. */
@@ -155,6 +181,7 @@ static const struct {
 	{ "open", open_pager },
 	{ "close", close_pager },
 	{ "sweep", sweep },
+	{ "start-a-read", start_a_read },
 	{ "flood", flood },
 	{ "stall", stall },
 	{ "unstall", unstall },

@@ -16,6 +16,17 @@ read_cut_trace() { { cat "$1" && echo ']'; } >"$scratch/out"; }
 events() { echo "map(select(.name == \"GPU ${3:-0} $1\" and .ph == \"$2\"))"; }
 stat_at() { jq "$1" "$VMEM_STATS"; }
 
+traffic_agrees() {
+	local pair name phase key
+
+	holds "$(events "bytes used" C) | last.args == $(stat_at .used_bytes)"
+	for pair in "copies in, queued to done:e:to_device" "copies out, queued to done:e:to_host" \
+		"disk write:b:to_disk" "disk read:b:from_disk"; do
+		IFS=: read -r name phase key <<<"$pair"
+		holds "$(events "$name" "$phase") | map(.args.bytes) | add == $(stat_at ".moved_bytes.$key")"
+	done
+}
+
 test_the_trace_agrees_with_the_statistics() {
 	VMEM_TRACE=$trace SUBJECT_NAME=$ODD_NAME expect 0 "$SUBJECT" open sweep stall unstall close
 	is_silent err
@@ -24,13 +35,14 @@ test_the_trace_agrees_with_the_statistics() {
 	read_trace "$trace"
 	holds "$PAIRED" "$(events lease b) | length == 15 and .[0].args.bytes == $PAGE" \
 		"$(events "stall for a lease" b) | length == $(stat_at .stalls)" \
-		"$(events "bytes used" C) | last.args == $(stat_at .used_bytes)" \
 		"$(events "copies in, queued to done" e) | all(.args.gpu_ns > 0)"
-	for pair in "copies in, queued to done:e:to_device" "copies out, queued to done:e:to_host" \
-		"disk write:b:to_disk" "disk read:b:from_disk"; do
-		IFS=: read -r name phase key <<<"$pair"
-		holds "$(events "$name" "$phase") | map(.args.bytes) | add == $(stat_at ".moved_bytes.$key")"
-	done
+	traffic_agrees
+}
+
+test_a_transfer_that_outlasts_the_last_call_is_counted() {
+	VMEM_IO_ENGINE=threads VMEM_TRACE=$trace expect 0 "$SUBJECT" open sweep start-a-read close
+	read_trace "$trace"
+	traffic_agrees
 }
 
 # The stream's own time for a batch lies within the span.
