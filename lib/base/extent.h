@@ -4,8 +4,9 @@
 #define VM_BASE_EXTENT_H
 
 #include <search.h>
-#include <stddef.h>
+#include <stdbool.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 struct vm_extent {
 	uint64_t start;
@@ -27,6 +28,22 @@ static inline void *vm_extents_find(void *const *set, uint64_t start, uint64_t e
 	void **found = start < end ? tfind(&key, set, vm_extents_compare) : NULL;
 
 	return found ? *found : NULL;
+}
+
+/* Adds a bare extent, for free() to end. False if it overlaps a member, or RAM is short. */
+static inline bool vm_extents_add(void **set, uint64_t start, uint64_t end)
+{
+	struct vm_extent *extent = malloc(sizeof(*extent));
+	void **added;
+
+	if (!extent)
+		return false;
+	*extent = (struct vm_extent){ start, end };
+	added = tsearch(extent, set, vm_extents_compare);
+	if (added && *added == extent)
+		return true;
+	free(extent);
+	return false;
 }
 
 #endif

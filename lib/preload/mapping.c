@@ -13,18 +13,8 @@ static bool lost_track;
 
 void shim_addresses_reserved(CUdeviceptr address, size_t size)
 {
-	struct vm_extent *extent = malloc(sizeof(*extent));
-	void **added = NULL;
-
 	shim_lock();
-	if (extent) {
-		*extent = (struct vm_extent){ address, address + size };
-		added = tsearch(extent, &reservations, vm_extents_compare);
-	}
-	if (!added || *added != extent) {
-		lost_track = true;
-		free(extent);
-	}
+	lost_track |= !vm_extents_add(&reservations, address, address + size);
 	shim_unlock();
 }
 

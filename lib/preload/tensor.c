@@ -31,20 +31,6 @@ static struct vm_extent *run_at(const struct shim_allocation *allocation, uint64
 	return vm_extents_find(&allocation->runs, address, address + 1);
 }
 
-/* Without RAM for it, a run stays longer. */
-static bool add_extent(void **set, uint64_t start, uint64_t end)
-{
-	struct vm_extent *extent = malloc(sizeof(*extent));
-
-	if (!extent)
-		return false;
-	*extent = (struct vm_extent){ start, end };
-	if (tsearch(extent, set, vm_extents_compare))
-		return true;
-	free(extent);
-	return false;
-}
-
 static bool begins_a_tensor(const struct shim_allocation *allocation,
 			    const struct vm_extent *upload)
 {
@@ -73,7 +59,7 @@ static void join_next(struct shim_allocation *allocation, struct vm_extent *run)
 	free(next);
 }
 
-/* Decides whether a run ends at @seam, which is an edge of an upload. */
+/* Decides whether a run ends at @seam, an edge of an upload. If RAM is short, it stays longer. */
 static void settle(struct shim_allocation *allocation, uint64_t seam)
 {
 	struct vm_extent *run = run_at(allocation, seam - 1);
@@ -87,7 +73,7 @@ static void settle(struct shim_allocation *allocation, uint64_t seam)
 			join_next(allocation, run);
 	} else if (end > seam) {
 		run->end = seam;
-		if (!add_extent(&allocation->runs, seam, end))
+		if (!vm_extents_add(&allocation->runs, seam, end))
 			run->end = end;
 	}
 }
@@ -100,7 +86,7 @@ void shim_tensors_uploaded(struct shim_allocation *allocation, uint64_t address)
 	if (is_small(allocation))
 		return;
 	if (!allocation->runs)
-		add_extent(&allocation->runs, allocation->range.start, allocation->range.end);
+		vm_extents_add(&allocation->runs, allocation->range.start, allocation->range.end);
 	upload = upload_at(allocation, address);
 	if (!upload || !allocation->runs)
 		return;
@@ -124,7 +110,7 @@ static struct vm_extent sight(struct shim_allocation *allocation, const struct v
 	const struct vm_extent *run;
 
 	if (address == upload->start && !begins_a_tensor(allocation, upload) &&
-	    add_extent(&allocation->starts, address, address + 1)) {
+	    vm_extents_add(&allocation->starts, address, address + 1)) {
 		settle(allocation, upload->start);
 		settle(allocation, upload->end);
 	}
