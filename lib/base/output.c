@@ -13,7 +13,6 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "base/settings.h"
 #include "base/util.h"
 
 /* Containers that share a directory have processes with equal ids. */
@@ -45,7 +44,7 @@ bool vm_output_expand(const char *pattern, char path[PATH_MAX])
 	return true;
 }
 
-bool vm_output_writable(const char *pattern, char path[PATH_MAX])
+static bool writable(const char *pattern, char path[PATH_MAX])
 {
 	char copy[PATH_MAX];
 	struct stat file;
@@ -62,20 +61,26 @@ bool vm_output_writable(const char *pattern, char path[PATH_MAX])
 	return errno == ENOENT && access(dirname(copy), W_OK | X_OK) == 0;
 }
 
+int vm_output_check(enum vm_setting_id id, char path[PATH_MAX])
+{
+	const char *pattern = vm_setting_text(id);
+
+	path[0] = '\0';
+	if (!pattern || writable(pattern, path))
+		return 0;
+	return vm_fail(EINVAL, "%s (--%s): cannot write %.512s: %m", vm_settings[id].variable,
+		       vm_settings[id].flag, pattern);
+}
+
 int vm_outputs_check(void)
 {
 	static const enum vm_setting_id outputs[] = { VM_SET_STATS, VM_SET_TRACE, VM_SET_RECORD };
 	char path[PATH_MAX];
+	int err = 0;
 
-	for (size_t i = 0; i < ARRAY_SIZE(outputs); i++) {
-		const struct vm_setting *setting = &vm_settings[outputs[i]];
-		const char *pattern = vm_setting_text(outputs[i]);
-
-		if (pattern && !vm_output_writable(pattern, path))
-			return vm_fail(EINVAL, "%s (--%s): cannot write %.512s: %m",
-				       setting->variable, setting->flag, pattern);
-	}
-	return 0;
+	for (size_t i = 0; i < ARRAY_SIZE(outputs) && !err; i++)
+		err = vm_output_check(outputs[i], path);
+	return err;
 }
 
 /* -1 with EWOULDBLOCK if another writer has it. */

@@ -6,16 +6,19 @@
 #include <limits.h>
 #include <stdbool.h>
 
+#include "base/settings.h"
+
 /*
  * Makes the path absolute, since the program may change directory, and fills in each %p. False,
  * with errno set, if it cannot.
  */
 bool vm_output_expand(const char *pattern, char path[PATH_MAX]);
 
-/* vm_output_expand(), and then whether a file could be written there. It makes none. */
-bool vm_output_writable(const char *pattern, char path[PATH_MAX]);
-
-/* Refuses a variable whose file could not be written. */
+/*
+ * Refuses a setting whose file could not be written, and makes no file. @path is the expanded name,
+ * or empty if the setting has no value. The second checks all such settings.
+ */
+int vm_output_check(enum vm_setting_id id, char path[PATH_MAX]);
 int vm_outputs_check(void);
 
 /*

@@ -69,16 +69,12 @@ void vm_process_visit(void (*visit)(struct vmem *vm))
 /* A bad path is refused now, not after the program has run. */
 static int choose_stats_path(void)
 {
-	const char *pattern = vm_setting_text(VM_SET_STATS);
 	char path[PATH_MAX];
+	int err = vm_output_check(VM_SET_STATS, path);
 
-	if (!pattern)
-		return 0;
-	if (!vm_output_writable(pattern, path))
-		return vm_fail(EINVAL, "VMEM_STATS: cannot write %.256s: %s", pattern,
-			       strerror(errno));
-	memcpy(stats_path, path, sizeof(path));
-	return 0;
+	if (!err && path[0])
+		memcpy(stats_path, path, sizeof(path));
+	return err;
 }
 
 int vm_process_join(struct vmem *vm)
