@@ -44,6 +44,8 @@ const struct vm_setting vm_settings[VM_SET_COUNT] = {
 		"under the shim, how kernels may reach memory (default: any)" },
 	[VM_SET_IDLE_SUSPEND] = { "idle-suspend", "VMEM_IDLE_SUSPEND", VM_KIND_SECONDS, "SECONDS",
 		"under the shim, give the GPU back after this long idle (default: 0, never)" },
+	[VM_SET_DRAIN_WAIT] = { "drain-wait", "VMEM_DRAIN_WAIT", VM_KIND_SECONDS, "SECONDS",
+		"under the shim, how long to wait at first for a quiet GPU (default: 0.1)" },
 	[VM_SET_SHOW_MEMORY] = { "show-memory", "VMEM_SHOW_MEMORY", VM_KIND_SIZE, "SIZE",
 		"under the shim, the GPU memory to report (default: the real size)" },
 	[VM_SET_MIN_PAGED] = { "min-paged", "VMEM_MIN_PAGED", VM_KIND_SIZE, "SIZE",

@@ -7,6 +7,7 @@
 
 #include "base/settings.h"
 #include "base/size.h"
+#include "preload/gate.h"
 #include "preload/proxy.h"
 #include "preload/record.h"
 
@@ -86,7 +87,7 @@ static int start(void)
 	if (shim.started)
 		return 0;
 	vm_cuda_choose(shim_library(), shim_dlsym);
-	err = vm_settings_check() ?: vm_cuda_load(&shim.cu);
+	err = vm_settings_check() ?: shim_gate_configure() ?: vm_cuda_load(&shim.cu);
 	if (err)
 		return err;
 	pthread_atfork(NULL, NULL, in_child);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/settings.h"
 #include "base/thread.h"
 #include "pager/leasing.h"
 #include "pager/stall.h"
@@ -30,7 +31,7 @@ static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 static bool thawed;
 static bool exiting;
 static bool stalling; /* it is one of the program's threads that has the quiet point */
-static uint64_t patience = FIRST_PATIENCE;
+static _Atomic uint64_t patience = FIRST_PATIENCE;
 static _Atomic uint64_t not_before;
 
 /* The driver has no wait with a time limit, so a thread waits in the caller's place. */
@@ -43,6 +44,17 @@ static struct {
 	CUresult result;
 	atomic_uint waits;
 } drainer = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+int shim_gate_configure(void)
+{
+	const char *wait = vm_setting_text(VM_SET_DRAIN_WAIT);
+	uint64_t ns = FIRST_PATIENCE;
+	int err = wait ? vm_seconds_parse("VMEM_DRAIN_WAIT", wait, &ns) : 0;
+
+	/* None at all would never double. */
+	patience = vm_max(ns, SHIM_MS);
+	return err;
+}
 
 void shim_thaw(void)
 {
@@ -231,6 +243,7 @@ static void end_turn(void)
 bool shim_quiet_begin(enum shim_urgency urgency)
 {
 	bool optional = urgency != SHIM_FOR_NEED;
+	uint64_t wait;
 
 	pthread_mutex_lock(&turn);
 	if (exiting || captures || (optional && vm_now_ns() < not_before))
@@ -241,12 +254,13 @@ bool shim_quiet_begin(enum shim_urgency urgency)
 	if (gate & SHUT)
 		return true;
 	gate |= SHUT;
-	if (drain_by(vm_now_ns() + (optional ? patience : NEED_PATIENCE)))
+	wait = patience;
+	if (drain_by(vm_now_ns() + (optional ? wait : vm_max(wait, NEED_PATIENCE))))
 		return true;
 	/* A kernel may be waiting for a later launch, or the queue may just be long. */
 	if (!captures) {
-		not_before = vm_now_ns() + BACK_OFF * patience;
-		patience = vm_min(2 * patience, MOST_PATIENCE);
+		not_before = vm_now_ns() + BACK_OFF * wait;
+		patience = vm_max(wait, vm_min(2 * wait, MOST_PATIENCE));
 	}
 	gate &= ~SHUT;
 refuse:

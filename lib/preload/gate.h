@@ -11,6 +11,9 @@
 
 #include "preload/shim.h"
 
+/* Reads its setting, before the first pager opens. */
+int shim_gate_configure(void);
+
 /* Wakes a suspended process. It fails, and has not entered, if the pages cannot be brought back. */
 CUresult shim_enter(void);
 void shim_leave(void);

@@ -528,6 +528,31 @@ static void spinning(void)
 	OK(cu.CtxSynchronize());
 }
 
+static void *raise_late(void *flag)
+{
+	usleep(300000);
+	__atomic_store_n((uint64_t *)flag, 1, __ATOMIC_RELEASE);
+	return NULL;
+}
+
+/* The first overflow comes behind more work than a drain waits for by default. */
+static void long_queue(void)
+{
+	uint64_t *flag = pinned_words(1);
+	pthread_t thread;
+
+	*flag = 0;
+	allocate(8);
+	LAUNCH(new_stream(), "spin", (uintptr_t)flag);
+	CHECK(!pthread_create(&thread, NULL, raise_late, flag));
+	fill_device(chunks);
+	CHECK(!pthread_join(thread, NULL));
+	OK(cu.CtxSynchronize());
+	sim->reset();
+	verify_chunks(chunks);
+	CHECK(books().kernel_read_host == 0);
+}
+
 /* Whatever is allocated can be used, whatever its size. */
 static void brim(void)
 {
@@ -598,6 +623,7 @@ const struct scene named_scenes[] = {
 	{ "replay", replay },
 	{ "overflow-in-capture", overflow_in_capture },
 	{ "spinning", spinning },
+	{ "long-queue", long_queue },
 	{ "brim", brim },
 	{ "queries", queries },
 	{ "sleeper", sleeper },

@@ -8,6 +8,8 @@ LIBRARIES=$(realpath "$BUILD/lib")
 # shellcheck disable=SC2034 # the tests use it
 SHIM=$LIBRARIES/libvmem-preload.so
 export VMEM_SIM_MEMORY=32M VMEM_HOST_LIMIT=128M
+# Whether pages move must not depend on how fast this machine runs the simulator.
+export VMEM_DRAIN_WAIT=60
 # The shim comes before a sanitizer's library, which does no harm: it replaces none of its functions.
 export ASAN_OPTIONS=verify_asan_link_order=0${ASAN_OPTIONS:+:$ASAN_OPTIONS}
 

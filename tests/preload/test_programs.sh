@@ -30,7 +30,7 @@ test_nothing_moves_or_is_scanned_while_all_fits() {
 test_pointer_tables_while_the_limit_falls() { rescued tables; }
 test_eight_threads() { route=per-thread rescued threads; }
 test_pressure_during_capture_and_replay() { rescued graph; }
-test_kernel_that_waits_for_a_later_launch() { rescued waiting; }
+test_kernel_that_waits_for_a_later_launch() { VMEM_DRAIN_WAIT='' rescued waiting; }
 test_copies_across_the_seam() { rescued copies; }
 test_small_allocations_share_pages() { play small; }
 test_every_pair_of_allocate_and_free() { rescued pairs; }
@@ -45,7 +45,7 @@ test_bad_calls_get_the_drivers_answer() { play misuse; }
 test_reset_ends_allocations_and_keeps_handles() { play reset; }
 test_two_gpus_with_peer_access() { VMEM_SIM_DEVICES=2 rescued peers; }
 test_forked_child() { play forks; }
-test_exit_in_a_child_and_under_a_kernel() { play exits; }
+test_exit_in_a_child_and_under_a_kernel() { play exits --drain-wait 2; }
 test_created_contexts_end_with_their_memory() { play created --host-limit 80M; }
 test_last_release_ends_allocations() { play released; }
 test_unseen_references_keep_allocations() { play private-tables; }

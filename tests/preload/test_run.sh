@@ -96,7 +96,7 @@ test_program_that_cannot_start() {
 
 test_mistyped_setting_is_named() {
 	for flag in --idle-suspend=soon --idle-suspend=-1 --access=some --show-memory=lots \
-		--hots-limit=1G --record="$scratch/no/file" --spill-dir="$scratch/no"; do
+		--drain-wait=long --hots-limit=1G --record="$scratch/no/file" --spill-dir="$scratch/no"; do
 		expect 2 "$VMEM" run "$flag" -- "$PROGRAMS/bystander"
 		says err "${flag%%=*}"
 		is_silent out
