@@ -12,6 +12,7 @@
 static _Atomic uint64_t stand_not_before;
 static uint64_t pause_ns = FIRST_PAUSE;
 static atomic_bool has_leased, has_cut;
+static atomic_bool put_off; /* all fitted at the last look, but the pages could not stand then */
 
 void shim_unstand(void)
 {
@@ -62,16 +63,18 @@ void shim_try_standing(void)
 {
 	bool fits;
 
-	if (!shim.leasing || vm_now_ns() < stand_not_before)
+	if (!shim.leasing)
 		return;
 	shim_lock();
 	fits = all_fits();
+	put_off = fits;
 	shim_unlock();
-	if (!fits || !shim_quiet_begin(SHIM_FOR_SPEED))
+	if (!fits || vm_now_ns() < stand_not_before || !shim_quiet_begin(SHIM_FOR_SPEED))
 		return;
 	shim_collect_all();
 	shim_thaw();
 	shim_lock();
+	put_off = false;
 	if (shim.leasing && all_fits()) {
 		shim.leasing = false;
 		if (stand_all())
@@ -81,6 +84,11 @@ void shim_try_standing(void)
 	}
 	shim_unlock();
 	shim_quiet_end();
+}
+
+bool shim_standing_is_due(void)
+{
+	return put_off && vm_now_ns() >= stand_not_before;
 }
 
 static int too_much(const struct shim_device *device, uint64_t size)

@@ -21,6 +21,9 @@ bool shim_start_leasing(enum shim_urgency urgency);
 /* Outside the gate, after a free: has pages stand again, if they all fit now. */
 void shim_try_standing(void);
 
+/* Whether that had to be put off, and should be tried again. No other free may come. */
+bool shim_standing_is_due(void);
+
 /* Memory that the program asks for. */
 struct shim_demand {
 	struct shim_device *device;

@@ -35,6 +35,10 @@ CUresult shim_work_begin(struct shim_work *work, CUstream stream, enum shim_work
 		shim_leave();
 		shim_start_leasing(SHIM_FOR_SPEED);
 		result = enter(work);
+	} else if (!result && work->leasing && shim_standing_is_due()) {
+		shim_leave();
+		shim_try_standing();
+		result = enter(work);
 	}
 	if (result ||
 	    !(work->overflowing || work->leasing || kind == SHIM_LINEAR || shim_recording))

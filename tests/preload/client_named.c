@@ -335,6 +335,26 @@ static void shrink(void)
 	verify_chunks(chunks);
 }
 
+/* The last memory to be given up goes while there can be no quiet point. */
+static void shrink_in_capture(void)
+{
+	CUdeviceptr kept = filled(allocate(CHUNK), CHUNK), segment = map_segment(2 * device_bytes);
+	CUstream stream = new_stream();
+	CUgraph graph;
+
+	sim->reset();
+	verify(kept, CHUNK, 0);
+	CHECK(sim->calls("cuEventRecord") > 0);
+	OK(cu.StreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+	OK(cu.MemUnmap(segment, 2 * device_bytes));
+	OK(cu.StreamEndCapture(stream, &graph));
+	OK(cu.GraphDestroy(graph));
+	verify(kept, CHUNK, 0);
+	sim->reset();
+	verify(kept, CHUNK, 0);
+	CHECK(sim->calls("cuEventRecord") == 0);
+}
+
 /* One allocation that is larger than the device and RAM together, and what it should hold. */
 struct giant {
 	CUdeviceptr address;
@@ -617,6 +637,7 @@ const struct scene named_scenes[] = {
 	{ "stray", stray },
 	{ "unreadable", unreadable },
 	{ "shrink", shrink },
+	{ "shrink-in-capture", shrink_in_capture },
 	{ "giant-linear", giant_linear },
 	{ "giant-rows", giant_rows },
 	{ "wide", wide },

@@ -59,6 +59,7 @@ test_nothing_is_leased_while_all_fits() {
 	play fits
 	is_silent err
 	play shrink
+	play shrink-in-capture
 }
 
 test_transfers_larger_than_device_and_ram() {
