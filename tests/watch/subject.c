@@ -93,12 +93,18 @@ static void sweep(void)
 	vm_gpu_leave(&gpu);
 }
 
+/* Leaves the mover nothing to do, so that the statistics are final. */
+static void settle(void)
+{
+	check(vmem_advise(vm, region, PAGES * VMEM_PAGE_SIZE, VMEM_ADVISE_DISK));
+}
+
 /* Returns with a disk read under way that nobody waits for. */
 static void start_a_read(void)
 {
 	struct vmem_span span = { region, VMEM_PAGE_SIZE, VMEM_READ, 0 };
 
-	check(vmem_advise(vm, region, PAGES * VMEM_PAGE_SIZE, VMEM_ADVISE_DISK));
+	settle();
 	sem_init(&reading, 0, 0);
 	delay_next_read = true;
 	check(vmem_prefetch(vm, &span, 1));
@@ -181,6 +187,7 @@ static const struct {
 	{ "open", open_pager },
 	{ "close", close_pager },
 	{ "sweep", sweep },
+	{ "settle", settle },
 	{ "start-a-read", start_a_read },
 	{ "flood", flood },
 	{ "stall", stall },

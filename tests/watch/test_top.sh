@@ -24,7 +24,7 @@ shows() {
 children_of() { cat "/proc/$1/task/$1/children"; }
 
 test_tiers_and_traffic_are_the_programs_own() {
-	start "$SUBJECT" open pause sweep pause close pause
+	start "$SUBJECT" open pause sweep pause settle pause close pause
 	expect 0 "$VMEM" top --json
 	holds "[.programs[] | select(.pid == $pid) | .name] == [\"subject\"]"
 	see_only "$pid"
@@ -34,9 +34,11 @@ test_tiers_and_traffic_are_the_programs_own() {
 		".programs[0] | .uid == $(id -u) and .state == \"running\" and .client == null"
 	# What has been quiet for a second has no rates.
 	eventually shows '.programs[0] | (.bytes_per_second | add) + .stall_share == 0'
-	cp "$scratch/out" "$scratch/seen"
 	look top
 	says out DISK IN/s OUT/s READ/s WRITE/s STALL "$pid" "4 MiB" 0% subject
+	go_on
+	eventually shows '.programs[0].stats.used_bytes | .device + .host == 0'
+	cp "$scratch/out" "$scratch/seen"
 	go_on
 	shows '.programs == []' || fail "a closed pager is shown"
 	finish
