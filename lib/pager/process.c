@@ -98,6 +98,7 @@ int vm_process_join(struct vmem *vm)
 	return err;
 }
 
+/* For the last time, so the trace gets the same figures. */
 static void add_stats(struct vmem *vm, struct vmem_stats *sum)
 {
 	struct vmem_stats stats;
@@ -106,6 +107,7 @@ static void add_stats(struct vmem *vm, struct vmem_stats *sum)
 	if (vm->mover.running) {
 		vm_stats_read(vm, &stats);
 		vm_stats_add(sum, &stats);
+		vm_watch_used(vm, &stats.used_bytes);
 	}
 	pthread_mutex_unlock(&vm->lock);
 }
@@ -127,7 +129,7 @@ __attribute__((destructor)) static void write_stats(void)
 
 	pthread_mutex_lock(&lock);
 	sum = closed;
-	if (stats_path[0])
+	if (stats_path[0] || vm_timeline_on())
 		vm_list_for_each(link, &pagers)
 			add_stats(container_of(link, struct vmem, in_process), &sum);
 	pthread_mutex_unlock(&lock);

@@ -110,6 +110,12 @@ void vm_gate_stall_end(void)
 	vm_process_visit(pass_gate);
 }
 
+void vm_watch_used(const struct vmem *vm, const struct vmem_tier_bytes *used)
+{
+	vm_timeline_level(VM_TRACK_USED, vm->gpu.ordinal,
+			  (uint64_t[]){ used->device, used->host, used->disk });
+}
+
 /* With the lock, which it drops. */
 static void post(struct vmem *vm)
 {
@@ -122,12 +128,10 @@ static void post(struct vmem *vm)
 	if (watch->stalled)
 		now.stalled_ns += now.time_ns - watch->stalled_since;
 	vm_stats_read(vm, &stats);
+	vm_watch_used(vm, &stats.used_bytes);
 	pthread_mutex_unlock(&vm->lock);
 	percent = vm_note_write(&watch->notes, &stats, &now, note);
 	vm_board_post(&watch->board, note);
-	vm_timeline_level(VM_TRACK_USED, vm->gpu.ordinal,
-			  (uint64_t[]){ stats.used_bytes.device, stats.used_bytes.host,
-					stats.used_bytes.disk });
 	vm_timeline_level(VM_TRACK_STALLED, vm->gpu.ordinal, (uint64_t[]){ percent, 0, 0 });
 	pthread_mutex_lock(&vm->lock);
 }

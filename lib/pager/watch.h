@@ -47,6 +47,9 @@ void vm_watch_grant(struct vmem *vm, struct vmem_lease *lease);
 /* The lease is being freed, whether it was granted or not. */
 void vm_watch_release(struct vmem *vm, struct vmem_lease *lease);
 
+/* Marks in the trace what each tier holds now. */
+void vm_watch_used(const struct vmem *vm, const struct vmem_tier_bytes *used);
+
 /* A transfer is submitted; it ends with 0 or a negative errno, even if it never was. */
 void vm_watch_transfer(struct vmem *vm, struct vm_timespan *span, bool write, uint64_t bytes);
 void vm_watch_transferred(struct vm_timespan *span, int result);

@@ -234,7 +234,8 @@ void vm_trace_flush(void)
 	flush(false);
 }
 
-__attribute__((destructor)) static void end_trace(void)
+/* After the other destructors, which may add to it. */
+__attribute__((destructor(101))) static void end_trace(void)
 {
 	flush(true);
 }

@@ -45,6 +45,15 @@ test_a_transfer_that_outlasts_the_last_call_is_counted() {
 	traffic_agrees
 }
 
+test_an_exit_without_close_leaves_the_last_levels() {
+	VMEM_TRACE=$trace expect 0 "$SUBJECT" open sweep settle
+	read_trace "$trace"
+	holds "$(events "bytes used" C) | last.args == $(stat_at .used_bytes)"
+	VMEM_STATS='' VMEM_TRACE=$trace expect 0 "$SUBJECT" open sweep settle
+	read_trace "$trace"
+	holds "$(events "bytes used" C) | last.args.disk == 6 * $PAGE"
+}
+
 # The stream's own time for a batch lies within the span.
 test_a_copys_span_ends_when_the_copy_has() {
 	VMEM_TRACE=$trace expect 0 "$SUBJECT" open sweep close
@@ -63,16 +72,27 @@ test_under_the_shim_the_gate_is_a_stall() {
 	[ "$(stat_at '.stall_ns > 0')" = true ] || fail "no time was counted"
 }
 
+# A write, or a kill, can come in the middle of a line.
+read_whole_lines() {
+	sed '$d' "$trace" | sed '$s/,$//' >"$scratch/whole"
+	read_cut_trace "$scratch/whole"
+}
+
+TWO_WAIT="($(events "stall for a lease" b) | length) - ($(events "stall for a lease" e) | length) == 2"
+
+two_wait() {
+	read_whole_lines
+	[ "$(jq "$TWO_WAIT" "$scratch/out" 2>/dev/null)" = true ]
+}
+
 test_after_a_kill_the_trace_shows_what_was_waiting() {
 	VMEM_TRACE=$trace start "$SUBJECT" open stall pause die
+	eventually two_wait
 	eventually grep -q '"percent":100' "$trace"
 	echo >&8
 	wait "$pid" 2>/dev/null
-	# A kill can come in the middle of a line.
-	sed '$d' "$trace" | sed '$s/,$//' >"$scratch/whole"
-	read_cut_trace "$scratch/whole"
-	holds "($(events "stall for a lease" b) | length) - ($(events "stall for a lease" e) | length) == 2" \
-		"($(events lease b) | length) == 1 and $(events lease e) == []"
+	read_whole_lines
+	holds "$TWO_WAIT" "($(events lease b) | length) == 1 and $(events lease e) == []"
 }
 
 test_two_pagers_share_the_file_and_a_child_leaves_it_alone() {
