@@ -335,7 +335,6 @@ void vm_level_begin(struct vm_level *level, const struct vm_moment *now)
 	if (now->clock - level->era_start >
 	    ERA_SWEEPS * vm_max(level->known_bytes, now->capacity)) {
 		level->era++;
-
 		level->era_start = now->clock;
 	}
 	level->delay -= vm_div_up(level->delay, DELAY_FADING);
@@ -411,7 +410,6 @@ static uint32_t uses_of(const struct vm_level *level, const struct vm_entry *ent
 
 static void note_use(struct vm_level *level, struct vm_entry *entry)
 {
-
 	if (!entry->last_use)
 		level->known_bytes += entry->size;
 	else if (!entry->paused)
@@ -535,7 +533,7 @@ bool vm_level_use_foreseen(struct vm_level *level, struct vm_entry *entry,
 		note_return(level, entry);
 		if (uses_of(level, entry) >= FAMILIAR)
 			level->pattern.familiar_bytes += entry->size;
-		vm_pattern_return(&level->pattern, entry->size,
+		vm_pattern_return(&level->pattern, entry->size, entry->last_use,
 				  outlook.haste ? (uint64_t)(outlook.haste * (float)gap) : gap,
 				  outlook.foreseen);
 	} else if (entry->interval > burst) {

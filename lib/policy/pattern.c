@@ -6,6 +6,7 @@
 #define ALIKE 80
 #define UNLIKE 70
 #define PLAINLY_ALIKE 90
+#define ORDERLY 90
 #define REPEATING 75
 #define ERRATIC 50
 #define SURPRISING 72 /* of the usual familiarity */
@@ -31,8 +32,14 @@ static uint64_t least_gap_of(int bin)
 	return (uint64_t)(4 + bin % 4) << 61 >> (63 - bin / 4);
 }
 
-void vm_pattern_return(struct vm_pattern *pattern, uint32_t size, uint64_t gap, bool foreseen)
+void vm_pattern_return(struct vm_pattern *pattern, uint32_t size, uint64_t last_use, uint64_t gap,
+		       bool foreseen)
 {
+	/* Pages that one lease used share its verdict. */
+	if (last_use != pattern->returned_from)
+		pattern->in_order = last_use > pattern->returned_from;
+	pattern->returned_from = last_use;
+	pattern->window.ordered_bytes += pattern->in_order ? size : 0;
 	pattern->window.bytes += size;
 	pattern->window.by_gap[bin_of(gap)] += size;
 	pattern->window.longest_gap = vm_max(pattern->window.longest_gap, gap);
@@ -84,32 +91,50 @@ static double waiting(const struct vm_window *window, int bin)
 	return (double)window->by_gap[bin] * (double)least_gap_of(bin);
 }
 
+/*
+ * How many bins one cycle's gaps may fill. Two, since they may straddle an edge. But pages that
+ * come back in the order in which they were used are a sweep even if its steps differ in length.
+ */
+static int cycle_bins(const struct vm_window *window)
+{
+	return 100 * window->ordered_bytes >= ORDERLY * window->bytes ? 3 : 2;
+}
+
+static uint64_t bytes_in(const struct vm_window *window, int first_bin, int end_bin)
+{
+	uint64_t bytes = 0;
+
+	for (int bin = first_bin > 0 ? first_bin : 0; bin < end_bin; bin++)
+		bytes += window->by_gap[bin];
+	return bytes;
+}
+
 static void judge_gaps(struct vm_pattern *pattern)
 {
 	const struct vm_window *window = &pattern->window;
+	const int width = cycle_bins(window);
 	double all = 0, most = 0;
-	uint64_t near = 0;
-	int cycle = 1; /* the upper of two bins, since a cycle's gaps may straddle an edge */
+	int cycle = 0; /* the highest of its bins */
 
-	for (int bin = 1; bin < VM_GAP_BINS; bin++) {
-		double pair = waiting(window, bin - 1) + waiting(window, bin);
+	for (int bin = 0; bin < VM_GAP_BINS; bin++) {
+		double band = 0;
 
+		for (int below = 0; below < width && below <= bin; below++)
+			band += waiting(window, bin - below);
 		all += waiting(window, bin);
-		if (pair > most) {
-			most = pair;
+		if (band > most) {
+			most = band;
 			cycle = bin;
 		}
 	}
-	for (int bin = cycle > NEAR_BINS ? cycle - NEAR_BINS : 0; bin < VM_GAP_BINS; bin++)
-		near += window->by_gap[bin];
 	/* Chance takes long to show its long gaps, so a program that has yet to repeat must show
 	 * none. */
 	pattern->aperiodic =
 		falls_short(pattern->aperiodic, most, all) ||
 		(pattern->erratic && !pattern->learning_until && 100 * most < PLAINLY_ALIKE * all);
-	pattern->uneven = falls_short(pattern->uneven,
-				      (double)(window->by_gap[cycle - 1] + window->by_gap[cycle]),
-				      (double)near);
+	pattern->uneven =
+		falls_short(pattern->uneven, (double)bytes_in(window, cycle + 1 - width, cycle + 1),
+			    (double)bytes_in(window, cycle - NEAR_BINS, VM_GAP_BINS));
 }
 
 static void judge_window(struct vm_pattern *pattern, uint64_t clock)

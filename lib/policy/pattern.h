@@ -25,13 +25,16 @@ struct vm_pattern {
 		uint64_t longest_gap;
 		uint64_t bytes;
 		uint64_t by_gap[VM_GAP_BINS];
+		uint64_t ordered_bytes; /* that came back in the order of their last uses */
 		uint64_t burst_bytes;
 		uint64_t refetched_bytes; /* of those */
 	} window;
-	bool aperiodic;       /* no one gap accounts for most of the time that pages wait */
-	bool uneven;          /* many pages also come round well within that gap */
-	bool bursty;          /* most uses follow others of the same page closely */
-	unsigned int cramped; /* rises while pages are lost between two such uses */
+	uint64_t returned_from; /* the last use of the latest page to come back */
+	bool in_order;          /* which was later than that of the pages before it */
+	bool aperiodic;         /* no one gap accounts for most of the time that pages wait */
+	bool uneven;            /* many pages also come round well within that gap */
+	bool bursty;            /* most uses follow others of the same page closely */
+	unsigned int cramped;   /* rises while pages are lost between two such uses */
 
 	/* Whether leases repeat is judged on a shorter sample. */
 	struct vm_sample {
@@ -54,8 +57,9 @@ struct vm_pattern {
 	} taste;
 };
 
-/* A page has come round after @gap, in a lease that the history had @foreseen or not. */
-void vm_pattern_return(struct vm_pattern *pattern, uint32_t size, uint64_t gap, bool foreseen);
+/* A page has come round @gap after its @last_use, in a lease that was @foreseen or not. */
+void vm_pattern_return(struct vm_pattern *pattern, uint32_t size, uint64_t last_use, uint64_t gap,
+		       bool foreseen);
 
 /* A page that has long gaps too is used again at once. */
 void vm_pattern_burst(struct vm_pattern *pattern, uint32_t size, bool refetched);

@@ -60,6 +60,7 @@ test_phases() {
 
 test_steps_of_varying_length() {
 	generated varying "$near_floor"
+	generated drafts "$near_floor"
 }
 
 test_streams_that_interleave_anew() {

@@ -383,6 +383,19 @@ static void a_delay_does_not_flush_a_sequence(void **state)
 	assert_in_range(forward_and_back(1500, 1), 0, usual + CAPACITY / 10);
 }
 
+/* A small model runs a varying number of times before each pass of a large one. */
+static void steps_of_varying_length_stay_a_sweep(void **state)
+{
+	uint64_t seed = 1;
+
+	for (int step = 0; step < 60; step++) {
+		sweep(0, 120, 10, 1 + (int)(vm_random(&seed) % 6));
+		sweep(120, 1000, 10, 1);
+		if (step >= 4)
+			assert_int_equal(model->level.pattern.kind, VM_SWEEP);
+	}
+}
+
 static void a_new_phase_is_fetched_only_once(void **state)
 {
 	sweep(0, 900, 10, 5);
@@ -576,6 +589,7 @@ int main(void)
 		DEVICE_TEST(a_delay_does_not_flush_a_sequence),
 		DEVICE_TEST(streams_are_predicted_one_by_one),
 		DEVICE_TEST(streams_in_lockstep_keep_their_order),
+		DEVICE_TEST(steps_of_varying_length_stay_a_sweep),
 		DEVICE_TEST(a_new_phase_is_fetched_only_once),
 		DEVICE_TEST(a_scan_beside_a_cycle_leaves_it_alone),
 		DEVICE_TEST(chance_forgets_pages_that_are_no_longer_used),

@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
-# Prints the tables of docs/policy.md, in about two minutes. 
+# Prints the tables of docs/policy.md, in about two minutes.
 # Run it from the repository's root, after make.
 # shellcheck disable=SC2016 # the variables in single quotes are those of jq
 set -euo pipefail
