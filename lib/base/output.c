@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -17,6 +18,8 @@
 
 /* Containers that share a directory have processes with equal ids. */
 #define MOST_NAMESAKES 1000
+
+static const enum vm_setting_id outputs[] = { VM_SET_STATS, VM_SET_TRACE, VM_SET_RECORD };
 
 bool vm_output_expand(const char *pattern, char path[PATH_MAX])
 {
@@ -33,6 +36,7 @@ bool vm_output_expand(const char *pattern, char path[PATH_MAX])
 			length += snprintf(path + length, PATH_MAX - length, "%d", (int)getpid());
 			pattern++;
 		} else {
+			pattern += pattern[0] == '%' && pattern[1] == '%';
 			path[length++] = *pattern;
 		}
 	}
@@ -42,6 +46,43 @@ bool vm_output_expand(const char *pattern, char path[PATH_MAX])
 	}
 	path[length] = '\0';
 	return true;
+}
+
+/* The current directory, as a pattern that expands to it. */
+static bool quote_directory(char pattern[2 * PATH_MAX])
+{
+	char here[PATH_MAX];
+
+	if (!getcwd(here, sizeof(here)))
+		return false;
+	for (const char *at = here; *at; at++) {
+		if (*at == '%')
+			*pattern++ = '%';
+		*pattern++ = *at;
+	}
+	*pattern = '\0';
+	return true;
+}
+
+int vm_outputs_anchor(void)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(outputs); i++) {
+		const char *given = vm_setting_text(outputs[i]);
+		char here[2 * PATH_MAX], *pattern;
+		int failed;
+
+		if (!given || given[0] == '/')
+			continue;
+		if (!quote_directory(here))
+			return vm_fail(ENOENT, "cannot find the current directory: %m");
+		if (asprintf(&pattern, "%s/%s", here, given) < 0)
+			return vm_fail(ENOMEM, "out of memory");
+		failed = setenv(vm_settings[outputs[i]].variable, pattern, 1);
+		free(pattern);
+		if (failed)
+			return vm_fail(ENOMEM, "out of memory");
+	}
+	return 0;
 }
 
 static bool writable(const char *pattern, char path[PATH_MAX])
@@ -74,7 +115,6 @@ int vm_output_check(enum vm_setting_id id, char path[PATH_MAX])
 
 int vm_outputs_check(void)
 {
-	static const enum vm_setting_id outputs[] = { VM_SET_STATS, VM_SET_TRACE, VM_SET_RECORD };
 	char path[PATH_MAX];
 	int err = 0;
 

@@ -9,10 +9,13 @@
 #include "base/settings.h"
 
 /*
- * Makes the path absolute, since the program may change directory, and fills in each %p. False,
- * with errno set, if it cannot.
+ * Makes the path absolute, since the program may change directory, and fills in each %p and %%.
+ * False, with errno set, if it cannot.
  */
 bool vm_output_expand(const char *pattern, char path[PATH_MAX]);
+
+/* Makes the settings' own patterns absolute, for child processes that start elsewhere. */
+int vm_outputs_anchor(void);
 
 /*
  * Refuses a setting whose file could not be written, and makes no file. @path is the expanded name,

@@ -73,20 +73,6 @@ static int preload(void)
 	return err || !vm_setting_on(VM_SET_SIM) ? err : extend("LD_LIBRARY_PATH", path, true);
 }
 
-/* Makes a path absolute, since the program may change directory. */
-static int settle_path(enum vm_setting_id id)
-{
-	const char *given = vm_setting_text(id);
-	char here[PATH_MAX] = "", path[2 * PATH_MAX];
-
-	if (!given)
-		return 0;
-	if (given[0] != '/' && !getcwd(here, sizeof(here)))
-		return vm_fail(ENOENT, "cannot find the current directory: %m");
-	snprintf(path, sizeof(path), "%s%s%s", here, *here ? "/" : "", given);
-	return setenv(vm_settings[id].variable, path, 1) ? vm_fail(ENOMEM, "out of memory") : 0;
-}
-
 /* NULL if there is none to be had, which costs only the last line. */
 static const struct shim_report *open_report(void)
 {
@@ -150,8 +136,7 @@ int run_main(int argc, char **argv)
 
 	if (!flags_parse(&usage, argc, argv, &arguments, &status))
 		return status;
-	if (settle_path(VM_SET_RECORD) || settle_path(VM_SET_STATS) || settle_path(VM_SET_TRACE) ||
-	    vm_outputs_check() || vm_spill_dirs_anchor())
+	if (vm_outputs_check() || vm_outputs_anchor() || vm_spill_dirs_anchor())
 		return command_misused(usage.command);
 	report = open_report();
 	if (preload() || child_run(arguments.command, &status))
