@@ -32,4 +32,9 @@ test_resuming_is_timed_beside_the_slowest_hop() {
 		'all(.rows[]; .value > 0 and .limit_value > 0)'
 }
 
+test_resuming_with_no_disk_tier_is_timed_from_ram() {
+	expect 0 "$VMEM" bench resume --json --layers 2 --tokens 1024 --rounds 1 --disk-limit 0
+	holds '[.rows[].name] == ["from RAM"]' '.notes | any(contains("--disk-limit"))'
+}
+
 run_tests

@@ -7,6 +7,7 @@
 
 #include "base/size.h"
 #include "bench/bench.h"
+#include "bench/noise.h"
 #include "kv/geometry.h"
 
 /* Attention takes them in turn, so that what the L2 cache keeps of one is gone by its next turn. */
@@ -291,27 +292,6 @@ static int run_workload(struct bench_run *run, struct rig *rig)
 	return err;
 }
 
-/* Random bf16 of either sign, between 1/2 and 2: a GPU runs faster on zeros. */
-static int make_noise(struct rig *rig)
-{
-	const uint64_t first = MIB;
-	uint64_t *words = malloc(first), state = 1;
-	int err;
-
-	if (!words)
-		return vm_fail(ENOMEM, "out of memory for the benchmark's data");
-	for (size_t i = 0; i < first / sizeof(*words); i++)
-		words[i] = (vm_random(&state) & 0x80ff80ff80ff80ff) | 0x3f003f003f003f00;
-	err = VM_CU(rig->cu, MemcpyHtoDAsync, rig->noise, words, first, rig->stream);
-	if (!err)
-		err = VM_CU(rig->cu, StreamSynchronize, rig->stream);
-	free(words);
-	for (uint64_t done = first; done < rig->noise_bytes && !err; done *= 2)
-		err = VM_CU(rig->cu, MemcpyDtoDAsync, rig->noise + done, rig->noise, done,
-			    rig->stream);
-	return err;
-}
-
 /* The pager opens last, so that its default limit leaves the noise out. */
 static int equip(struct bench_run *run, struct rig *rig)
 {
@@ -329,7 +309,7 @@ static int equip(struct bench_run *run, struct rig *rig)
 	if (!err)
 		err = VM_CU(rig->cu, MemAlloc, &rig->noise, rig->noise_bytes);
 	if (!err)
-		err = make_noise(rig);
+		err = noise_fill(rig->cu, rig->noise, rig->noise_bytes, rig->stream);
 	return err ? err : from_library(vmem_open(&config, &rig->vm));
 }
 

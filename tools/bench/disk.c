@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
 /* vmem bench disk: the spill file's rates, checksums included, beside the disk's own. */
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -87,17 +86,12 @@ static int measure_spill(struct rig *rig, bool write, double *rate)
 
 static int measure_baseline(struct rig *rig, bool fio, bool write, double *rate)
 {
-	int err;
-
 	rig->pass.write = write;
 	rig->pass.mode = vm_spill_mode(rig->spill);
 	/* With several directories the first file is short, and fio would try to replace it. */
 	if (ftruncate(rig->pass.fd, (off_t)(rig->pass.slots * VM_SLOT_SIZE)))
 		return vm_fail(EIO, "cannot extend the baseline's file: %m");
-	err = fio ? disk_measure_fio(&rig->pass, rate) : disk_measure_raw(&rig->pass, rate);
-	/* In buffered mode, or the next pass would read RAM. */
-	posix_fadvise(rig->pass.fd, 0, 0, POSIX_FADV_DONTNEED);
-	return err;
+	return fio ? disk_measure_fio(&rig->pass, rate) : disk_measure_raw(&rig->pass, rate);
 }
 
 /* Takes turns with the baseline, so that a disk whose speed drifts treats both alike. */

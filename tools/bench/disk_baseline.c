@@ -38,6 +38,12 @@ static bool is_direct(const struct disk_pass *pass)
 	return strcmp(pass->mode.io, "direct") == 0;
 }
 
+/* In buffered mode, the next pass would otherwise read RAM. */
+static void drop_cache(const struct disk_pass *pass)
+{
+	posix_fadvise(pass->fd, 0, 0, POSIX_FADV_DONTNEED);
+}
+
 static void *run_lane(void *arg)
 {
 	struct lane *lane = arg;
@@ -82,6 +88,7 @@ int disk_measure_raw(const struct disk_pass *pass, double *rate)
 	if (!code && pass->write && !is_direct(pass) && fdatasync(pass->fd))
 		code = errno;
 	*rate = disk_rate(pass, start);
+	drop_cache(pass);
 	return code ? vm_fail(code, "raw I/O on the spill file failed: %s", strerror(code)) : err;
 }
 
@@ -167,6 +174,7 @@ int disk_measure_fio(const struct disk_pass *pass, double *rate)
 	snprintf(block, sizeof(block), "--bs=%zu", VM_SLOT_SIZE);
 	snprintf(depth, sizeof(depth), "--iodepth=%u", pass->depth);
 	err = run_fio(argv, &report);
+	drop_cache(pass);
 	if (err)
 		return err;
 	if (json_unpack(report, "{s[{s{sF}}]}", "jobs", pass->write ? "write" : "read", "bw_bytes",

@@ -8,6 +8,7 @@
 
 #include "base/size.h"
 #include "bench/bench.h"
+#include "bench/noise.h"
 #include "kv/geometry.h"
 #include "kv/launch.h"
 
@@ -276,19 +277,10 @@ static int measure_plain(struct rig *rig, struct result *result)
 static int make_tensors(struct rig *rig)
 {
 	const struct vm_cuda *cu = rig->gpu->cu;
-	uint16_t *values = malloc(NOISE_BYTES);
-	int err = values ? VM_CU(cu, MemAlloc, &rig->noise, 2 * NOISE_BYTES) :
-			   vm_fail(ENOMEM, "out of memory for the tensors");
+	int err = VM_CU(cu, MemAlloc, &rig->noise, 2 * NOISE_BYTES);
 
-	for (size_t i = 0; i < NOISE_BYTES / sizeof(*values) && !err; i++)
-		values[i] = (vm_mix(i) & 0x81ff) | 0x3e00;
-	if (!err)
-		err = VM_CU(cu, MemcpyHtoDAsync, rig->noise, values, NOISE_BYTES, rig->stream);
-	if (!err)
-		err = VM_CU(cu, StreamSynchronize, rig->stream);
 	rig->out = rig->noise + NOISE_BYTES;
-	free(values);
-	return err;
+	return err ? err : noise_fill(cu, rig->noise, NOISE_BYTES, rig->stream);
 }
 
 static int compare(struct bench_run *run, struct rig *rig)

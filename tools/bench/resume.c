@@ -120,6 +120,18 @@ static int compare(struct bench_run *run, struct rig *rig, enum vmem_advice wher
 	return 0;
 }
 
+static int compare_from_disk(struct bench_run *run, struct rig *rig, const struct vmem_stats *stats)
+{
+	int err;
+
+	if (!stats->limit_bytes.disk) {
+		bench_note(run, "There is no disk tier to resume from: raise --disk-limit.");
+		return 0;
+	}
+	err = hops_open_file(&rig->hops, stats->spill_dir, rig->bytes);
+	return err ? err : compare(run, rig, VMEM_ADVISE_DISK);
+}
+
 static int measure(struct bench_run *run)
 {
 	struct vmem_stats stats = { .size = sizeof(stats) };
@@ -137,9 +149,7 @@ static int measure(struct bench_run *run)
 	if (!err)
 		err = compare(run, &rig, VMEM_ADVISE_HOST);
 	if (!err)
-		err = hops_open_file(&rig.hops, stats.spill_dir, rig.bytes);
-	if (!err)
-		err = compare(run, &rig, VMEM_ADVISE_DISK);
+		err = compare_from_disk(run, &rig, &stats);
 	if (!err)
 		bench_note(run, "%" PRIu64 " tokens in %" PRIu64 " layers: %s.", tokens, layers,
 			   VM_SIZE(rig.bytes));
