@@ -2,10 +2,8 @@
 # One program per tests/*/test_*.c. Unit tests link the library's objects; the others call the
 # shared library, and take only the driver's table and the base helpers from the objects.
 
-# The selftests and tests/guest/ need the module: they run in a guest, under `make test-kmod`.
-test_sources = $(filter-out tests/selftests/% tests/guest/% tests/install/%,\
-	$(wildcard tests/*/test_*.$(1)))
-TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(call test_sources,c))
+TEST_SOURCES := $(shell tests/list.sh)
+TEST_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(filter %.c,$(TEST_SOURCES)))
 TEST_SUPPORT := $(BUILD)/obj/support.a
 TEST_LIBS := -lcmocka $(LIB_LIBS)
 
@@ -34,10 +32,11 @@ $(BUILD)/tests/tools/test_mismatch: private WRAP = -Wl,--wrap=vmem_kv_append
 picked = $(foreach test,$(1),$(if $(TESTS),$(if $(strip \
 	$(foreach word,$(TESTS),$(findstring $(word),$(test)))),$(test)),$(test)))
 RUN_TESTS = BUILD='$(BUILD)' SANITIZE='$(SANITIZE)' tests/run.sh
-PICKED_TESTS = $(call picked,$(call test_sources,sh) $(TEST_PROGRAMS))
-# Ahead of the tests, whose time limit a download would use up.
+PICKED_TESTS = $(call picked,$(filter %.sh,$(TEST_SOURCES)) $(TEST_PROGRAMS))
+# Ahead of the tests, whose time limit a download would use up. Without the model, its tests skip.
 INSTALL_PYTHON = $(if $(SANITIZE),,$(if $(filter tests/python/%,$(PICKED_TESTS)), \
-	tools/setup/python.sh $(1) >/dev/null))
+	python=$$(tools/setup/python.sh $(1)) && \
+	{ "$$python" tests/python/real_model.py >/dev/null 2>&1 || true; }))
 
 .PHONY: test test-gpu test-programs
 

@@ -15,5 +15,5 @@ if [ -n "${PYTHON:-}" ] && ! "$python" -c "$has_all"; then
 	echo "$python lacks torch, transformers or pytest."
 	exit 77
 fi
-export PYTHONPATH="$PWD/lib/python" VMEM_LIBRARY_DIR="${BUILD:-build}/lib"
+export PYTHONPATH="$PWD/lib/python${PYTHONPATH:+:$PYTHONPATH}" VMEM_LIBRARY_DIR="${BUILD:-build}/lib"
 exec "$python" -m pytest --quiet --tb=short -rs "$@"

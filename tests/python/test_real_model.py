@@ -11,22 +11,19 @@ import sys
 from functools import partial
 from typing import Any
 
-import huggingface_hub
 import pytest
 import torch
+from real_model import MODEL, download
 from support import MIB, Opener, assert_same_losses, train
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import vmem
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
 
 @pytest.fixture(scope="module")
 def folder() -> str:
-    files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*"]
     try:
-        return str(huggingface_hub.snapshot_download(MODEL, allow_patterns=files))
+        return download()
     except OSError as error:
         raise pytest.skip.Exception(f"{MODEL} cannot be downloaded: {error}") from None
 

@@ -1,12 +1,16 @@
 # SPDX-License-Identifier: MIT
 """The parts of tools/gpu/ that need no GPU. test_gpu_check.sh runs this on the simulator."""
 
+import os
 import sys
+import tempfile
 import unittest
+from pathlib import Path
+from unittest import mock
 
 sys.path[:0] = ["tools/gpu", "tools/bench"]
 
-from check import judge_report
+from check import Machine, judge_report
 from plot import measured, modelled
 from verdict import FAIL, NOT_RUN, PASS, Verdict, verdicts_in
 
@@ -54,6 +58,20 @@ class Thresholds(unittest.TestCase):
     def test_verdicts_survive_printing(self) -> None:
         verdicts = [Verdict(word, "a: b") for word in (PASS, FAIL, NOT_RUN)]
         self.assertEqual(verdicts_in("\nPASSING by\n".join(map(str, verdicts))), verdicts)
+
+
+class Running(unittest.TestCase):
+    def test_no_test_needs_the_module_or_installs(self) -> None:
+        tests = Machine(Path("built"), Path(), simulated=True).tests()
+        self.assertIn(Path("built/tests/unit/test_policy"), tests)
+        self.assertIn(Path("tests/cli/test_bench_policy.sh").resolve(), tests)
+        self.assertFalse({test.parent.name for test in tests} & {"selftests", "guest", "install"})
+
+    def test_the_users_packages_are_still_found(self) -> None:
+        with tempfile.TemporaryDirectory() as logs, mock.patch.dict(os.environ, PYTHONPATH="/own"):
+            machine = Machine(Path("built"), Path(logs), simulated=True)
+            output = machine.run("path", "printenv", "PYTHONPATH").output
+        self.assertEqual(output, f"{Path('lib/python').resolve()}:/own\n")
 
 
 class Charts(unittest.TestCase):

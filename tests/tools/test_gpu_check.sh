@@ -36,9 +36,27 @@ test_a_rehearsal_passes_no_speed() {
 	says err "no bin/vmem"
 }
 
+test_a_pack_has_the_manual_and_leaves_the_driver_to_the_machine() {
+	local build=$scratch/build pack=$scratch/pack
+
+	need_python
+	mkdir -p "$build"/{share,tests/sim}
+	cp -a "$BUILD"/{bin,lib} "$build"
+	cp "$BUILD/tests/sim/test_contract" "$build/tests/sim"
+	expect 0 env PYTHONPATH=tools/gpu python3 -c \
+		'import pack, pathlib, sys; pack.pack(*map(pathlib.Path, sys.argv[1:]))' "$build" "$pack"
+	expect 0 ls "$pack/share" "$pack"/deps/lib{uring,cmocka}.so.*
+	expect 2 ls "$pack"/deps/libcuda*
+}
+
 test_the_thresholds() {
 	need_python
 	expect 0 python3 tests/tools/gpu_check_parts.py Thresholds
+}
+
+test_what_the_checks_run() {
+	need_python
+	expect 0 python3 tests/tools/gpu_check_parts.py Running
 }
 
 test_the_charts() {

@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pack import pack, use_packed
+from pack import pack, searched_first, use_packed
 from verdict import FAIL, NOT_RUN, PASS, Verdict, judge, verdicts_in
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -84,7 +84,7 @@ class Machine:
             "BUILD": str(self.build),
             "JOBS": "1",
             "PYTHON": sys.executable,  # The machine may have no network to install another from.
-            "PYTHONPATH": str(ROOT / "lib/python"),
+            "PYTHONPATH": searched_first(ROOT / "lib/python", "PYTHONPATH"),
             "VMEM_LIBRARY_DIR": str(self.build / "lib"),
             "VMEM_SIM": str(int(self.simulated)),
         }
@@ -102,14 +102,12 @@ class Machine:
         return Outcome(result.returncode, result.stdout, log)
 
     def tests(self) -> list[Path]:
-        """As `make test-gpu` lists them: by their sources, so one that was not built fails."""
-        sources = [path for path in ROOT.glob("tests/*/test_*") if path.parent.name != "selftests"]
-        programs = [
-            self.build / path.relative_to(ROOT).with_suffix("")
-            for path in sources
-            if path.suffix == ".c"
+        """By their sources, so that one that was not built fails."""
+        sources = subprocess.check_output([ROOT / "tests/list.sh"], text=True).splitlines()
+        return [
+            self.build / source.removesuffix(".c") if source.endswith(".c") else ROOT / source
+            for source in sources
         ]
-        return sorted(programs + [path for path in sources if path.suffix == ".sh"])
 
 
 def check_tests(machine: Machine) -> Iterator[Verdict]:

@@ -7,9 +7,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-PARTS = ("bin", "lib", "tests", "examples")
-# The C library and the compiler's run-time libraries stay the machine's own.
-NATIVE = re.compile(r"(ld-|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|vmem)\.so)")
+PARTS = ("bin", "lib", "share", "tests", "examples")
+# The C library and the compiler's run-time libraries stay the machine's own. So does the driver:
+# the libcuda that some tests link is the simulator.
+NATIVE = re.compile(r"(ld-|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|cuda|vmem)\.so)")
 
 
 def is_elf(path: Path) -> bool:
@@ -34,8 +35,12 @@ def pack(build: Path, target: Path) -> None:
             shutil.copy(path, target / "deps" / name)
 
 
+def searched_first(place: Path, variable: str) -> str:
+    """The variable's list of directories, with `place` before them."""
+    return ":".join(filter(None, (str(place), os.environ.get(variable))))
+
+
 def use_packed(build: Path) -> None:
     """Lets child processes find what pack() copied."""
     for variable in ("LD_LIBRARY_PATH", "PATH"):
-        places = (str(build / "deps"), os.environ.get(variable))
-        os.environ[variable] = ":".join(filter(None, places))
+        os.environ[variable] = searched_first(build / "deps", variable)

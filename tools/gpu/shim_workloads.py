@@ -27,6 +27,13 @@ class Workload(NamedTuple):
     phases: Callable[[], list[Phase]] = list  # of the last step, if it has several
 
 
+def row_sums(tensor: Any) -> Any:
+    """Adds up the bits of each row, so that a wrong value anywhere shows in a small result."""
+    import torch
+
+    return tensor.detach().view(torch.int32).sum(1, dtype=torch.int32).cpu().numpy()
+
+
 def training(model: Any, x: Any) -> Workload:
     import torch
 
@@ -48,7 +55,7 @@ def training(model: Any, x: Any) -> Workload:
         marks[2].record()
         optimizer.step()
         marks[3].record()
-        return y[0].detach().cpu().numpy()
+        return row_sums(y)
 
     def phases() -> list[Phase]:
         forward, backward, update = (marks[i].elapsed_time(marks[i + 1]) / 1e3 for i in range(3))
@@ -85,11 +92,11 @@ def torch_stack(mode: str) -> Workload:
 
         def replay() -> Any:
             graph.replay()
-            return out[0].cpu().numpy()
+            return row_sums(out)
 
         return Workload(replay, peak)
     forward = torch.compile(model) if mode == "compile" else model
-    return Workload(lambda: forward(x)[0].cpu().numpy(), peak)
+    return Workload(lambda: row_sums(forward(x)), peak)
 
 
 def array_stack(library: str) -> Workload:
@@ -106,7 +113,7 @@ def array_stack(library: str) -> Workload:
         x = base[:BATCH]
         for weight in weights:
             x = xp.tanh(x @ weight)
-        return numpy.array(x[0].tolist())
+        return numpy.array(x.view(xp.int32).sum(1).tolist())
 
     return Workload(step, lambda: (LAYERS + 1) * seed.nbytes)
 
