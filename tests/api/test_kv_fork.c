@@ -207,12 +207,6 @@ static void a_failed_copy_leaves_both_whole(void **state)
 	}
 }
 
-static void check(int err)
-{
-	if (err)
-		report_problem("%s", vmem_last_error());
-}
-
 /* Forks sequence 0, as the other threads do, and writes all over the fork. */
 static void *fork_and_write(void *arg)
 {
@@ -222,14 +216,14 @@ static void *fork_and_write(void *arg)
 	for (int i = 0; i < ROUNDS && !has_problem(); i++) {
 		uint32_t child = 0, layer = i % 2, tokens = 2 + vm_random(&user->random) % 260;
 
-		check(model_fork(user, 0, tokens, &child));
+		report_failure(model_fork(user, 0, tokens, &child));
 		if (has_problem())
 			break;
-		check(model_fill(user, BATCH(layer, LIST(child), LIST(2))));
-		check(model_truncate(user, child, 1 + vm_random(&user->random) % tokens));
-		check(model_append(user, BATCH(layer, LIST(child), LIST(3))));
-		check(model_compare(user, PADDED(layer, LIST(child), NULL, 140)));
-		check(model_drop(user, child));
+		report_failure(model_fill(user, BATCH(layer, LIST(child), LIST(2))));
+		report_failure(model_truncate(user, child, 1 + vm_random(&user->random) % tokens));
+		report_failure(model_append(user, BATCH(layer, LIST(child), LIST(3))));
+		report_failure(model_compare(user, PADDED(layer, LIST(child), NULL, 140)));
+		report_failure(model_drop(user, child));
 	}
 	return NULL;
 }

@@ -257,7 +257,7 @@ static void another_stream_waits_for_the_tokens(void **state)
 	assert_ok(model_compare(u2, BATCH(1, LIST(sequence), NULL)));
 }
 
-#define assert_refused(field, value, code, words)                                                  \
+#define assert_field_refused(field, value, code, words)                                            \
 	do {                                                                                       \
 		struct vmem_kv_prefix bad = prefix;                                                \
                                                                                                    \
@@ -280,16 +280,16 @@ static void bad_prefixes_are_refused(void **state)
 	assert_fails(vmem_kv_recall(kv, &prefix, u1->stream, NULL, &number), EINVAL, "null");
 	assert_fails(vmem_kv_recall(kv, &prefix, u1->stream, &number, NULL), EINVAL, "null");
 	assert_fails(vmem_kv_forget(NULL, NULL), EINVAL, "null");
-	assert_refused(size, 4, EINVAL, "vmem_kv_prefix.size");
-	assert_refused(namespace_name, NULL, EINVAL, "namespace_name");
-	assert_refused(token_ids, NULL, EINVAL, "either");
-	assert_refused(block_hashes, a->ids, EINVAL, "either");
-	assert_refused(tokens, UINT32_MAX, E2BIG, "max_tokens");
+	assert_field_refused(size, 4, EINVAL, "vmem_kv_prefix.size");
+	assert_field_refused(namespace_name, NULL, EINVAL, "namespace_name");
+	assert_field_refused(token_ids, NULL, EINVAL, "either");
+	assert_field_refused(block_hashes, a->ids, EINVAL, "either");
+	assert_field_refused(tokens, UINT32_MAX, E2BIG, "max_tokens");
 	prefix.token_ids = NULL;
 	prefix.block_hashes = a->ids;
-	assert_refused(hash_bytes, 8, EINVAL, "block_tokens");
+	assert_field_refused(hash_bytes, 8, EINVAL, "block_tokens");
 	prefix.block_tokens = 16;
-	assert_refused(hash_bytes, 65, EINVAL, "hash_bytes");
+	assert_field_refused(hash_bytes, 65, EINVAL, "hash_bytes");
 	assert_int_equal(kv_info().sequences, 1);
 }
 

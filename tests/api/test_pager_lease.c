@@ -7,8 +7,6 @@
 
 #include "support/pager.h"
 
-#define TIME_TO_BLOCK_US 50000
-
 /* A thread with no CUDA context, which leases `held`, then `wanted`, and releases both. */
 struct rival {
 	pthread_t thread;
@@ -173,7 +171,7 @@ static void lease_that_only_has_to_wait_waits(void **state)
 		rivals[i].wanted = reserve_pages(4);
 		start_rival(&rivals[i]);
 	}
-	usleep(TIME_TO_BLOCK_US);
+	assert_eventually(callers_waiting() == 2 || rivals[0].done || rivals[1].done);
 	early = rivals[0].done || rivals[1].done;
 	assert_ok(vmem_release(held));
 	assert_int_equal(join_rival(&rivals[0]) | join_rival(&rivals[1]), 0);
@@ -193,7 +191,7 @@ static void waiter_does_not_block_the_thread_that_it_waits_for(void **state)
 	rival.wanted = reserve_pages(4);
 	held = lease_pages(region, 2, VMEM_READ, s1);
 	start_rival(&rival);
-	usleep(TIME_TO_BLOCK_US);
+	assert_eventually(callers_waiting() == 1);
 	err = try_lease(region + 2 * PAGE, 2, VMEM_READ, s1, &more);
 	if (!err)
 		assert_ok(vmem_release(more));

@@ -70,13 +70,6 @@ static CUresult gated_copy_out(void *to, CUdeviceptr from, size_t size, CUstream
 	return cu->MemcpyDtoHAsync(to, from, size, stream);
 }
 
-static void *move_out(void *page)
-{
-	if (advise_pages(page, 1, VMEM_ADVISE_HOST))
-		report_problem("%s", vmem_last_error());
-	return NULL;
-}
-
 static void a_page_comes_in_while_another_goes_out(void **state)
 {
 	__typeof__(cu->MemcpyDtoHAsync) usual = library_driver->MemcpyDtoHAsync;
@@ -91,7 +84,7 @@ static void a_page_comes_in_while_another_goes_out(void **state)
 	assert_ok(advise_pages(region + 2 * PAGE, 1, VMEM_ADVISE_DISCARD));
 	assert_eventually(!sim || !sim->is_mapped((uintptr_t)region + 2 * PAGE));
 	library_driver->MemcpyDtoHAsync = gated_copy_out;
-	assert_int_equal(pthread_create(&thread, NULL, move_out, region + PAGE), 0);
+	assert_int_equal(pthread_create(&thread, NULL, move_to_ram, region + PAGE), 0);
 	assert_eventually(gated);
 	expect_pages(region, 1, 1);
 	open_gate();

@@ -568,13 +568,6 @@ static void two_threads_with_compression(void **state)
 	run_model((struct shape){ 16, 16, 12, 2, 200 });
 }
 
-static uint64_t number_from(const char *variable, uint64_t otherwise)
-{
-	const char *text = getenv(variable);
-
-	return text && *text ? strtoull(text, NULL, 0) : otherwise;
-}
-
 int main(void)
 {
 	const struct CMUnitTest tests[] = {

@@ -434,6 +434,11 @@ static void bulk_and_small_pages_take_turns_in_the_same_memory(void **state)
 	expect_pages(small, LIMIT, 2);
 }
 
+static bool is_either(const char *text, const char *one, const char *other)
+{
+	return strcmp(text, one) == 0 || strcmp(text, other) == 0;
+}
+
 static void statistics_name_the_tiers_in_use(void **state)
 {
 	open_pager(2, 3, 0);
@@ -445,10 +450,10 @@ static void statistics_name_the_tiers_in_use(void **state)
 	assert_int_equal(stats().limit_bytes.disk, 0);
 	close_pager();
 	open_pager(2, 3, 4);
-	assert_non_null(strstr("io_uring threads", stats().io_engine));
-	assert_non_null(strstr("direct buffered", stats().io_mode));
-	assert_non_null(strstr("tmpfile unlinked", stats().spill_file));
-	assert_non_null(strstr("numa plain", stats().host_memory));
+	assert_true(is_either(stats().io_engine, "io_uring", "threads"));
+	assert_true(is_either(stats().io_mode, "direct", "buffered"));
+	assert_true(is_either(stats().spill_file, "tmpfile", "unlinked"));
+	assert_true(is_either(stats().host_memory, "numa", "plain"));
 	assert_string_equal(stats().spill_dir, test_directory());
 	assert_int_equal(stats().limit_bytes.device, 2 * PAGE);
 	assert_int_equal(stats().limit_bytes.host, 3 * PAGE);

@@ -340,8 +340,7 @@ static void advice_to_move_returns_after_the_copy_out(void **state)
 
 static void *advise_a_to_move(void *unused)
 {
-	if (advise_pages(a, PAGES, VMEM_ADVISE_HOST))
-		report_problem("the advice failed: %s", vmem_last_error());
+	report_failure(advise_pages(a, PAGES, VMEM_ADVISE_HOST));
 	return NULL;
 }
 

@@ -133,12 +133,6 @@ static void a_doubted_copy_gives_way_and_never_reaches_the_disk(void **state)
 	expect_pages(busy, 3, 2);
 }
 
-static void *move_out(void *page)
-{
-	advise_pages(page, 1, VMEM_ADVISE_HOST);
-	return NULL;
-}
-
 static void a_write_is_not_overruled_by_a_survey_that_came_before_it(void **state)
 {
 	pthread_t thread;
@@ -150,7 +144,7 @@ static void a_write_is_not_overruled_by_a_survey_that_came_before_it(void **stat
 	assert_ok(advise_pages(page, 1, VMEM_ADVISE_HOST));
 	touch_without_writing(page, 1, 1);
 	slow_down(KERNELS);
-	assert_int_equal(pthread_create(&thread, NULL, move_out, page), 0);
+	assert_int_equal(pthread_create(&thread, NULL, move_to_ram, page), 0);
 	assert_eventually(held_up());
 	speed_up();
 	write_pages(page, 1, 2);

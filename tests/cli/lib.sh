@@ -54,6 +54,19 @@ holds() {
 	done
 }
 
+# What a wait that gives up prints. A script may define its own.
+show_state() { cat "$scratch/log" 2>/dev/null; }
+
+# eventually COMMAND...: repeats it until it succeeds. Its arguments are expanded only once.
+eventually() {
+	local deadline=$((SECONDS + 120))
+
+	until "$@"; do
+		((SECONDS < deadline)) || fail "still false: $*"$'\n'"$(show_state)"
+		sleep 0.1
+	done
+}
+
 # write_trace PROMPT,REPLY...: into $trace.
 write_trace() {
 	trace=$scratch/trace.csv

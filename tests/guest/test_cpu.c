@@ -248,18 +248,12 @@ struct worker {
 	unsigned int versions[WORKER_PAGES];
 };
 
-static void check(int err)
-{
-	if (err)
-		report_problem("%s", vmem_last_error());
-}
-
 /* Advice alone may find no room, since it does not use the GPU's. */
 static void advise(char *page, enum vmem_advice advice)
 {
 	int err = advise_pages(page, 1, advice);
 
-	check(err == -ENOSPC ? 0 : err);
+	report_failure(err == -ENOSPC ? 0 : err);
 }
 
 /* The work is left queued: whatever touches the page next has to wait for it. */
@@ -268,13 +262,13 @@ static void use_on_gpu(struct worker *worker, char *page, unsigned int old, unsi
 	struct vmem_lease *lease;
 	int err = try_lease(page, 1, old == new ? VMEM_READ : VMEM_WRITE, worker->stream, &lease);
 
-	check(err);
+	report_failure(err);
 	if (err)
 		return;
 	queue_expect_version(worker->stream, page, 1, old);
 	if (old != new)
 		queue_version(worker->stream, page, 1, new);
-	check(vmem_release(lease));
+	report_failure(vmem_release(lease));
 }
 
 static void use_on_cpu(char *page, unsigned int old, unsigned int new)
@@ -285,19 +279,12 @@ static void use_on_cpu(char *page, unsigned int old, unsigned int new)
 		cpu_write(page, 1, new);
 }
 
-static uint64_t number_from(const char *variable, uint64_t otherwise)
-{
-	const char *text = getenv(variable);
-
-	return text ? strtoull(text, NULL, 10) : otherwise;
-}
-
 static void *work(void *arg)
 {
 	static const int advice[] = { VMEM_ADVISE_HOST, VMEM_ADVISE_DISK, VMEM_ADVISE_DISCARD };
 	struct worker *worker = arg;
 
-	check(vm_gpu_enter(&gpu));
+	report_failure(vm_gpu_enter(&gpu));
 	for (uint64_t left = number_from("VMEM_TEST_STEPS", 30); left && !has_problem(); left--) {
 		size_t index = vm_random(&worker->random) % WORKER_PAGES;
 		unsigned int choice = vm_random(&worker->random) % 16,
@@ -311,7 +298,7 @@ static void *work(void *arg)
 		else if (choice < 13)
 			advise(page, advice[choice - 10]);
 		else if (choice == 13)
-			check(prefetch_pages(page, 1));
+			report_failure(prefetch_pages(page, 1));
 		else if (choice == 14)
 			use_on_cpu(worker->common, 1, 1);
 		else

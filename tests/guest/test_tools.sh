@@ -18,14 +18,7 @@ begin() {
 
 tune() { expect "${exits:-0}" "$VMEM" tune "$@"; }
 
-eventually() {
-	local deadline=$((SECONDS + 120))
-
-	until "$@"; do
-		((SECONDS < deadline)) || fail "still false: $*"$'\n'"$("$VMEM" top; cat "$scratch"/log.*)"
-		sleep 0.2
-	done
-}
+show_state() { "$VMEM" top; cat "$scratch"/log.*; }
 
 has() { [ "$(cat "$1")" = "$2" ]; }
 at_most() { [ "$(cat "$1")" -le "$2" ]; }

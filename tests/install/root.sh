@@ -89,7 +89,7 @@ step_pip() {
 
 step_demo() {
 	enter readme
-	inside '! command -v nvcc; make demo'
+	inside '! command -v nvcc && make demo'
 }
 
 step_test() {

@@ -29,6 +29,9 @@ extern size_t device_bytes;
 extern size_t chunk_count; /* 2.5 times the device */
 
 #define CHECK(condition) ((condition) ? (void)0 : failed(__FILE__, __LINE__, #condition, 0))
+#define EVENTUALLY(condition)                      \
+	for (int tries = 0; !(condition); tries++) \
+	(tries < 6000 ? (void)usleep(10000) : failed(__FILE__, __LINE__, #condition, 0))
 #define OK(call) check_result(__FILE__, __LINE__, #call, call)
 __attribute__((noreturn)) void failed(const char *file, int line, const char *what, int result);
 void check_result(const char *file, int line, const char *what, CUresult result);

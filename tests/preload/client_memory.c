@@ -115,8 +115,7 @@ static void pairs(void)
 		OK(i / 4 % 2 ? cu.MemFree(chunks[i]) : cu.MemFreeAsync(chunks[i], NULL));
 	}
 	OK(cu.CtxSynchronize());
-	for (int tries = 0; free_bytes() != before; tries++)
-		CHECK(tries < 1000 && usleep(1000) == 0);
+	EVENTUALLY(free_bytes() == before);
 	for (size_t i = 0; i < chunk_count; i++)
 		CHECK(!sim->is_mapped(chunks[i] + CHUNK / 2));
 	sim->reset();
@@ -295,8 +294,7 @@ static void segments(void)
 	OK(cu.MemAddressFree(base, size));
 	CHECK(word_at(alias + 8) == last + 1);
 	OK(cu.MemUnmap(alias, CHUNK));
-	for (int tries = 0; free_bytes() != before; tries++)
-		CHECK(tries < 1000 && usleep(1000) == 0);
+	EVENTUALLY(free_bytes() == before);
 }
 
 static void exported(void)

@@ -214,8 +214,7 @@ static void waiting(void)
 		read_from_host(buffer, CHUNK, PASSES);
 	LAUNCH(NULL, "raise", flag);
 	OK(cu.CtxSynchronize());
-	for (int tries = 0; read_from_host(buffer, CHUNK, PASSES); tries++)
-		CHECK(tries < 600 && usleep(50000) == 0);
+	EVENTUALLY(read_from_host(buffer, CHUNK, PASSES) == 0);
 }
 
 /* One allocation that uploads filled, as a loaded model: its tensors move one by one. */
@@ -247,8 +246,7 @@ static void idle(void)
 		chunks[i] = filled(allocate(CHUNK), CHUNK);
 	for (int round = 0; round < 2; round++) {
 		OK(cu.MemCreate(&unpaged, CHUNK, &on_host, 0));
-		for (int tries = 0; books().device_bytes; tries++)
-			CHECK(tries < 3000 && usleep(10000) == 0);
+		EVENTUALLY(books().device_bytes == 0);
 		/* Giving back what is the driver's does not wake the process. */
 		OK(cu.MemRelease(unpaged));
 		CHECK(!books().device_bytes);

@@ -614,8 +614,7 @@ static void sleeper(void)
 {
 	fill_device(chunks);
 	for (int round = 0; round < 2; round++) {
-		for (int tries = 0; books().device_bytes; tries++)
-			CHECK(tries < 3000 && usleep(10000) == 0);
+		EVENTUALLY(books().device_bytes == 0);
 		verify_chunks(chunks);
 	}
 }

@@ -1,6 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: MIT
-# While everything fits, a launch costs at most 1,000 instructions outside the driver.
+# The shim's own work, in instructions.
 . tests/preload/lib.sh
 
 # instructions LIVE: inside the client's 1,000 launches, less the simulator's.
@@ -17,15 +17,34 @@ instructions() {
 		END { print int(sum / 1000) }' "$scratch/calls" >"$scratch/cost"
 }
 
-test_launch_cost() {
+needs_valgrind() {
 	needs_plain_build valgrind
 	command -v valgrind >/dev/null || skip "This needs valgrind."
+}
+
+# While everything fits, a launch costs at most 1,000 outside the driver.
+test_launch_cost() {
+	needs_valgrind
 	for live in 100 100000; do
 		instructions $live
 		cost=$(cat "$scratch/cost")
 		echo "$cost instructions a launch, with $live allocations"
 		((cost >= 20 && cost <= 1000)) || fail "$cost instructions"
 	done
+}
+
+test_ten_times_the_uploads_cost_in_proportion() {
+	local costs=()
+
+	needs_valgrind
+	for row in 5120 512; do
+		expect 0 env ROW_BYTES=$row valgrind --tool=callgrind --callgrind-out-file="$scratch/calls" \
+			--toggle-collect=a_first_pass_names_row_after_row "$PROGRAMS/test_names"
+		costs+=("$(sed -n 's/^summary: //p' "$scratch/calls")")
+	done
+	echo "${costs[*]} instructions"
+	# There is room for a logarithm.
+	((costs[1] > 5 * costs[0] && costs[1] <= 14 * costs[0])) || fail "${costs[*]} instructions"
 }
 
 run_tests

@@ -74,7 +74,7 @@ test_launch_larger_than_the_device() { play wide; }
 test_capture_and_replay() { play replay; }
 test_first_overflow_during_a_capture() { play overflow-in-capture; }
 test_kernel_that_waits_for_a_later_launch() { play spinning; }
-test_drain_wait_outlasts_a_long_queue() { play long-queue --drain-wait 60; }
+test_drain_wait_outlasts_a_long_queue() { VMEM_DRAIN_WAIT='' play long-queue --drain-wait 60; }
 test_tensor_runs_on_over_reused_mappings() { play reused-segment --host-limit 160M; }
 test_eight_threads() { route=per-thread play threads; }
 test_two_gpus_with_peer_access() { VMEM_SIM_DEVICES=2 play peers; }

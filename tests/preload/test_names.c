@@ -2,7 +2,7 @@
 /* Which ranges arguments name, on books that are filled by hand. No driver is loaded. */
 #include "support/unit.h"
 
-#include <time.h>
+#include <stdlib.h>
 
 #include "preload/handle.h"
 #include "preload/layouts.h"
@@ -259,21 +259,17 @@ static void chunks_may_come_in_any_order(void **state)
 	assert_name(0, 1, 2 * MIB, SIZE);
 }
 
-/* As a data set that is uploaded row by row. The measure is the time that the uploads took. */
-static void a_first_pass_takes_linear_time(void **state)
+/* As a data set that is uploaded row by row. test_cost.sh counts the work, with other rows too. */
+static void a_first_pass_names_row_after_row(void **state)
 {
-	enum { ROW = 512 };
-	clock_t start = clock(), allowed;
+	const uint64_t row = strtoull(getenv("ROW_BYTES") ?: "512", NULL, 10);
 
 	for_lease = true;
-	for (uint64_t at = 0; at < SIZE; at += ROW)
-		copy(at, 1, ROW);
-	allowed = 30 * (clock() - start);
-	start = clock();
-	for (uint64_t at = 0; at < SIZE; at += ROW) {
+	for (uint64_t at = 0; at < SIZE; at += row)
+		copy(at, 1, row);
+	for (uint64_t at = 0; at < SIZE; at += row) {
 		point_at(at);
 		assert_name(0, 1, at, SIZE);
-		assert_true(clock() - start < allowed);
 	}
 }
 
@@ -408,7 +404,7 @@ int main(void)
 		CASE(a_lease_has_a_models_rest_apart_and_a_small_block_whole),
 		CASE(a_lease_has_all_chunks_of_a_tensor),
 		CASE(chunks_may_come_in_any_order),
-		CASE(a_first_pass_takes_linear_time),
+		CASE(a_first_pass_names_row_after_row),
 		CASE(a_lease_has_a_tensors_padding),
 		CASE(an_input_in_a_models_rest_is_no_tensor),
 		CASE(an_input_among_mappings_runs_on),

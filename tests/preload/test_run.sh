@@ -4,15 +4,6 @@
 # vmem run, and what the shim does to programs that never use CUDA: nothing.
 . tests/preload/lib.sh
 
-# await COMMAND...
-await() {
-	for _ in $(seq 600); do
-		"$@" && return
-		sleep 0.05
-	done
-	fail "never true: $*"
-}
-
 is_gone() {
 	! grep -qs '^State:.[^Z]' "/proc/$1/status"
 }
@@ -34,7 +25,7 @@ test_signals_reach_the_program() {
 	needs_plain_build "a shell"
 	"$VMEM" run -- sh -c 'trap "exit 9" TERM; touch "$0"; while :; do sleep 0.05; done' \
 		"$scratch/ready" &
-	await test -e "$scratch/ready"
+	eventually test -e "$scratch/ready"
 	kill -TERM $!
 	expect 9 wait $!
 }
@@ -42,10 +33,10 @@ test_signals_reach_the_program() {
 test_program_does_not_outlive_a_killed_command() {
 	needs_plain_build "a shell"
 	"$VMEM" run -- sh -c 'echo $$ >"$0"; exec sleep 60' "$scratch/pid" &
-	await test -s "$scratch/pid"
+	eventually test -s "$scratch/pid"
 	kill -KILL $!
 	expect 137 wait $!
-	await is_gone "$(cat "$scratch/pid")"
+	eventually is_gone "$(cat "$scratch/pid")"
 }
 
 is_stopped() {
@@ -64,17 +55,17 @@ test_job_control() {
 	job=$!
 	set +m
 	trap 'kill -KILL $job 2>/dev/null' EXIT
-	await test -s "$scratch/job"
+	eventually test -s "$scratch/job"
 	for target in "-$job" "$job"; do
 		kill -TSTP -- "$target"
-		await is_stopped "$(cat "$scratch/job")"
-		await is_stopped $job
+		eventually is_stopped "$(cat "$scratch/job")"
+		eventually is_stopped $job
 		kill -CONT -- "$target"
-		await is_running "$(cat "$scratch/job")"
-		await is_running $job
+		eventually is_running "$(cat "$scratch/job")"
+		eventually is_running $job
 	done
 	kill -TERM $job
-	await is_gone $job
+	eventually is_gone $job
 }
 
 test_terminal_is_the_programs() {
@@ -115,6 +106,17 @@ test_program_without_cuda_sees_no_change() {
 	if [ -e "$scratch/stats" ] || [ -e "$scratch/trace" ]; then
 		fail "it left a file"
 	fi
+}
+
+test_a_percent_sign_in_the_directory_is_no_pattern() {
+	local here vmem client
+
+	here=$(realpath "$scratch")/50%pct%% vmem=$(realpath "$VMEM") client=$(realpath "$PROGRAMS/client")
+	mkdir "$here"
+	expect 0 env -C "$here" VMEM_SPILL_DIR="$here" "$vmem" run --sim --stats 'a%%p-%p' -- \
+		"$client" resolver2 hot
+	expect 0 cat "$here"/a%p-[1-9]*
+	holds 'has("moved_bytes")'
 }
 
 test_other_libraries_still_chain() {

@@ -47,6 +47,9 @@ uint64_t set_soft_limit(int resource, uint64_t value);
 char *make_test_dir(void);
 void remove_test_dir(char *dir);
 
+/* The path of @name in @dir, whose parents it makes. The next call overwrites it. */
+const char *make_way(const char *dir, const char *name);
+
 /* The descriptor of this process's nameless file in @dir, or -1. */
 int find_spill_fd(const char *dir);
 

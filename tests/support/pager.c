@@ -9,6 +9,7 @@
 
 #include "base/settings.h"
 #include "codec/codec.h"
+#include "pager/pager.h"
 
 #define WATCHDOG_SECONDS 900
 
@@ -26,7 +27,8 @@ static void forget_settings(void)
 		unsetenv(vm_settings[id].variable);
 }
 
-uint64_t pinned_for_surveys(const struct vmem_stats *pager)
+/* The pinned RAM that a pager has besides its frames. Only on the simulator. */
+static uint64_t pinned_for_surveys(const struct vmem_stats *pager)
 {
 	static uint64_t bytes;
 	struct vmemsim_books before, after;
@@ -76,6 +78,19 @@ int pager_teardown(void **state)
 void apply_test_filter(void)
 {
 	cmocka_set_test_filter(getenv("VMEM_TEST_FILTER"));
+}
+
+uint64_t number_from(const char *variable, uint64_t otherwise)
+{
+	const char *text = getenv(variable);
+
+	return text && *text ? strtoull(text, NULL, 0) : otherwise;
+}
+
+void report_failure(int result)
+{
+	if (result)
+		report_problem("%s", vmem_last_error());
 }
 
 void check_result(int result, int expected, const char *words, const char *file, int line)
@@ -195,6 +210,16 @@ static bool books_agree(void)
 		       now.used_bytes.host + pinned_for_surveys(&now);
 }
 
+unsigned int callers_waiting(void)
+{
+	unsigned int count;
+
+	pthread_mutex_lock(&vm->lock);
+	count = vm->watch.stalled;
+	pthread_mutex_unlock(&vm->lock);
+	return count;
+}
+
 void assert_books_agree(void)
 {
 	if (sim)
@@ -244,6 +269,12 @@ int prefetch_pages(void *addr, size_t pages)
 int advise_pages(void *addr, size_t pages, enum vmem_advice advice)
 {
 	return vmem_advise(vm, addr, pages * PAGE, advice);
+}
+
+void *move_to_ram(void *page)
+{
+	report_failure(advise_pages(page, 1, VMEM_ADVISE_HOST));
+	return NULL;
 }
 
 uint32_t word_of(const char *page, unsigned int version)

@@ -38,10 +38,16 @@ int pager_teardown(void **state);
 	(apply_test_filter(), cmocka_run_group_tests(tests, gpu_setup, gpu_teardown))
 void apply_test_filter(void);
 
+/* The number in an environment variable, or @otherwise if that is unset or empty. */
+uint64_t number_from(const char *variable, uint64_t otherwise);
+
 /* Checks the result of a call of the library; a failure's sentence must contain @words. */
 #define assert_ok(call) check_result(call, 0, "", __FILE__, __LINE__)
 #define assert_fails(call, code, words) check_result(call, -(code), words, __FILE__, __LINE__)
 void check_result(int result, int expected, const char *words, const char *file, int line);
+
+/* For threads that may not assert: a failure becomes a problem, which settle() finds. */
+void report_failure(int result);
 
 /* Where spill files go: VMEM_SPILL_DIR as it was at first, else the test program's directory. */
 const char *test_directory(void);
@@ -55,8 +61,8 @@ void close_pager(void);
 
 struct vmem_stats stats(void);
 
-/* The pinned RAM that a pager has besides its frames. Only on the simulator. */
-uint64_t pinned_for_surveys(const struct vmem_stats *pager);
+/* How many callers are blocked in the pager now. */
+unsigned int callers_waiting(void);
 
 /* Checks that the driver holds what it did when the test began. */
 void assert_nothing_leaked(void);
@@ -76,6 +82,7 @@ int try_lease(void *addr, size_t pages, uint32_t access, struct stream *stream,
 struct vmem_lease *lease_pages(void *addr, size_t pages, uint32_t access, struct stream *stream);
 int prefetch_pages(void *addr, size_t pages);
 int advise_pages(void *addr, size_t pages, enum vmem_advice advice);
+void *move_to_ram(void *page); /* the body of a thread */
 
 /* A page's words depend on its address and on a version. Version 0 is zeros. */
 uint32_t word_of(const char *page, unsigned int version);

@@ -88,7 +88,7 @@ void rig_close(void)
 	rig.spill = NULL;
 }
 
-void rig_prepare(unsigned int page, bool write)
+static void rig_prepare(unsigned int page, bool write)
 {
 	static uint64_t patterns;
 	struct rig_page *at = &rig.pages[page];
@@ -112,8 +112,11 @@ int rig_wait(unsigned int page)
 {
 	static char expected[VM_SLOT_SIZE];
 	struct rig_page *at = &rig.pages[page];
-	struct timespec deadline = { .tv_sec = time(NULL) + HANG_SECONDS };
+	struct timespec deadline;
 
+	/* Not time(), which calendar.h replaces. */
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec += HANG_SECONDS;
 	while (sem_timedwait(&at->done, &deadline))
 		assert_int_equal(errno, EINTR);
 	if (!at->error.code && !at->request.write) {

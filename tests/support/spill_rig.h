@@ -48,7 +48,6 @@ void rig_open(void);
 void rig_close(void);
 
 /* A write sends bytes that no write had before. A read starts from a buffer of other bytes. */
-void rig_prepare(unsigned int page, bool write);
 void rig_start(unsigned int page, bool write);
 
 /* Returns the result. Fails the test on a hang, or if a read succeeds with one wrong byte. */

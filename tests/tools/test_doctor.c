@@ -28,22 +28,9 @@ static const struct vmemsim_control *sim;
 static struct report *report;
 static char *root;
 
-static const char *in_root(const char *name)
-{
-	static char path[PATH_MAX];
-
-	snprintf(path, sizeof(path), "%s/%s", root, name);
-	for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/'));) {
-		*slash = '\0';
-		mkdir(path, 0700);
-		*slash = '/';
-	}
-	return path;
-}
-
 static void put(const char *name, const char *text)
 {
-	FILE *file = fopen(in_root(name), "we");
+	FILE *file = fopen(make_way(root, name), "we");
 
 	assert_non_null(file);
 	fprintf(file, "%s\n", text);
@@ -129,8 +116,9 @@ static void plug_in_a_card(void)
 	}
 	put(CARD "/vendor", "0x10de");
 	put(CARD "/class", "0x030200");
-	assert_int_equal(symlink("../../../../" CARD, in_root("sys/bus/pci/devices/0000:02:00.0")),
-			 0);
+	assert_int_equal(
+		symlink("../../../../" CARD, make_way(root, "sys/bus/pci/devices/0000:02:00.0")),
+		0);
 }
 
 static void the_remedy_for_no_driver_follows_the_machine(void **state)
@@ -369,7 +357,7 @@ static void spill_directories_are_tried(void **state)
 	setenv("VMEM_DISK_LIMIT", "0", 1);
 	expect_spill(VERDICT_NOTE, "off", "VMEM_DISK_LIMIT");
 	unsetenv("VMEM_DISK_LIMIT");
-	setenv("VMEM_SPILL_DIR", in_root("absent"), 1);
+	setenv("VMEM_SPILL_DIR", make_way(root, "absent"), 1);
 	expect_spill(VERDICT_FAILURE, "absent (No such file", "VMEM_SPILL_DIR");
 }
 
@@ -423,9 +411,9 @@ static void the_days_writes_are_shown_and_left_alone(void **state)
 	snprintf(name, sizeof(name), ".vmem-writes-%u", geteuid());
 	setenv("VMEM_DAILY_WRITE_LIMIT", "1G", 1);
 	expect_spill(VERDICT_OK, "0 B of today's 1 GiB", "");
-	assert_int_equal(symlink("absent", in_root(name)), 0);
+	assert_int_equal(symlink("absent", make_way(root, name)), 0);
 	expect_spill(VERDICT_FAILURE, name, "remove it");
-	assert_int_equal(unlink(in_root(name)), 0);
+	assert_int_equal(unlink(make_way(root, name)), 0);
 	for (int64_t day = -1; day != vm_wear_day();) {
 		day = vm_wear_day();
 		snprintf(line, sizeof(line), "%ld 1073741824", (long)day);
@@ -460,11 +448,11 @@ static void the_module_its_version_and_its_permissions_are_found(void **state)
 	put("sys/kernel/vmem/version", "0");
 	expect_module("auto", VERDICT_FAILURE, "version 0", "upgrade");
 	expect_module("off", VERDICT_OK, "not used", "");
-	assert_int_equal(chmod(in_root("dev/vmem"), 0400), 0);
+	assert_int_equal(chmod(make_way(root, "dev/vmem"), 0400), 0);
 	expect_module("auto", VERDICT_WARNING, "Permission denied", "udev");
 	expect_module("on", VERDICT_FAILURE, "Permission denied", "udev");
-	assert_int_equal(chmod(in_root("dev/vmem"), 0600), 0);
-	assert_int_equal(unlink(in_root("sys/kernel/vmem/version")), 0);
+	assert_int_equal(chmod(make_way(root, "dev/vmem"), 0600), 0);
+	assert_int_equal(unlink(make_way(root, "sys/kernel/vmem/version")), 0);
 	expect_module("auto", VERDICT_NOTE, "is not there", "mount sysfs");
 }
 

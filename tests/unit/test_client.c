@@ -210,12 +210,10 @@ static void *run_errand(void *arg)
 	return NULL;
 }
 
-/* Returns once another thread's lease has had time to block. */
 static void start_errand(struct errand *errand, char *addr, size_t pages, struct stream *stream)
 {
 	*errand = (struct errand){ .span = { addr, pages * PAGE, VMEM_READ, 0 }, .stream = stream };
 	assert_int_equal(pthread_create(&errand->thread, NULL, run_errand, errand), 0);
-	nanosleep(&(struct timespec){ .tv_nsec = 50000000 }, NULL);
 }
 
 static void finish_errand(struct errand *errand)
@@ -240,6 +238,7 @@ static void a_lease_passes_one_that_waits_for_a_kernel(void **state)
 	assert_ok(vm_share(vm, region, region + PAGE, PAGE));
 	assert_ok(vm_share(vm, region + 3 * PAGE, region + 2 * PAGE, PAGE));
 	start_errand(&slow, region, 1, s1);
+	assert_eventually(callers_waiting() == 1);
 	start_errand(&quick, region + 3 * PAGE, 1, s3);
 	finish_errand(&quick);
 	assert_false(slow.done);
@@ -257,6 +256,7 @@ static void leases_take_turns_in_ram(void **state)
 	span.addr = reserve_pages(16);
 	assert_ok(vm_acquire_anywhere(vm, &span, 1, s1->handle, &lease));
 	start_errand(&second, (char *)span.addr + 8 * PAGE, 8, s2);
+	assert_eventually(callers_waiting() == 1 || second.done);
 	assert_false(second.done);
 	assert_ok(vmem_release(lease));
 	finish_errand(&second);
@@ -282,6 +282,7 @@ static void the_nearer_deadline_is_served_first(void **state)
 	struct vmem_lease *lease;
 	struct vmem_span late, soon;
 	char *region;
+	uint64_t now;
 
 	open_pager(2, 8, 0);
 	region = reserve_pages(4);
@@ -292,8 +293,9 @@ static void the_nearer_deadline_is_served_first(void **state)
 	lease = lease_pages(region + 2 * PAGE, 1, VMEM_READ, s1);
 	late = (struct vmem_span){ region, PAGE, VMEM_READ, 0 };
 	soon = (struct vmem_span){ region + PAGE, PAGE, VMEM_READ, 0 };
-	assert_ok(vm_prefetch_by(vm, &late, 1, vm_now_ns() + 2000000000));
-	assert_ok(vm_prefetch_by(vm, &soon, 1, vm_now_ns() + 1000000000));
+	now = vm_now_ns();
+	assert_ok(vm_prefetch_by(vm, &late, 1, now + 2000000000));
+	assert_ok(vm_prefetch_by(vm, &soon, 1, now + 1000000000));
 	assert_ok(vmem_release(lease));
 	assert_eventually(residence(region, 2).device);
 	assert_int_equal(residence(soon.addr, 1).device, PAGE);

@@ -48,34 +48,10 @@ int statfs(const char *file, struct statfs *buf)
 	return 0;
 }
 
-static char *in_root(const char *name)
-{
-	static char path[PATH_MAX];
-
-	snprintf(path, sizeof(path), "%s/%s", root, name);
-	return path;
-}
-
-static void make_parents(const char *name)
-{
-	char *path = in_root(name);
-
-	for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/'));) {
-		*slash = '\0';
-		mkdir(path, 0700);
-		*slash = '/';
-	}
-}
-
 static void put(const char *name, const char *text)
 {
-	FILE *file;
-
-	make_parents(name);
-	file = fopen(in_root(name), "w");
-	assert_non_null(file);
-	fputs(text, file);
-	assert_int_equal(fclose(file), 0);
+	make_way(root, name);
+	assert_true(write_file(root, name, text));
 }
 
 /* Declares the filesystem of an absolute @name, or of a new directory under the root. */
@@ -84,11 +60,9 @@ static const char *mount_at(const char *name, long type, uint64_t room)
 	struct filesystem *added = &filesystems[filesystem_count++];
 
 	*added = (struct filesystem){ .type = type, .free = room, .id = (int)filesystem_count };
-	snprintf(added->dir, sizeof(added->dir), "%s", *name == '/' ? name : in_root(name));
-	if (*name != '/') {
-		make_parents(name);
+	snprintf(added->dir, sizeof(added->dir), "%s", *name == '/' ? name : make_way(root, name));
+	if (*name != '/')
 		mkdir(added->dir, 0700);
-	}
 	return added->dir;
 }
 
@@ -329,7 +303,7 @@ static void the_default_directory_is_never_in_ram(void **state)
 {
 	const char *cache = mount_at("home/.cache", XFS_SUPER_MAGIC, 2 * GIB);
 
-	setenv("HOME", in_root("home"), 1);
+	setenv("HOME", make_way(root, "home"), 1);
 	filesystems[0].type = TMPFS_MAGIC;
 	assert_string_equal(resolve()->spill_dir, cache);
 	filesystems[0].type = RAMFS_MAGIC;
@@ -350,7 +324,7 @@ static void a_missing_or_crowded_directory_is_passed_over(void **state)
 	assert_string_equal(resolve()->spill_dir, getenv("TMPDIR"));
 	filesystems[0].free = 50 * MIB;
 	assert_string_equal(resolve()->spill_dir, cache);
-	setenv("TMPDIR", in_root("missing"), 1);
+	setenv("TMPDIR", make_way(root, "missing"), 1);
 	assert_string_equal(resolve()->spill_dir, cache);
 }
 

@@ -12,15 +12,6 @@ ODD_NAME=$'a"\\\n\e[2J\xff\xe2\x80\xae%n'
 ODD_TEXT='a"\x5c\x0a\x1b[2J\xff\xe2\x80\xae%n'
 export VMEM_MODULE=off VMEM_STATS=$scratch/stats.json
 
-eventually() {
-	local deadline=$((SECONDS + 120))
-
-	until "$@"; do
-		((SECONDS < deadline)) || fail "still false: $*"$'\n'"$(cat "$scratch/log")"
-		sleep 0.1
-	done
-}
-
 has_paused() { [ "$(grep -c '^paused$' "$scratch/log")" -ge "$pauses" ]; }
 
 # start COMMAND...: returns at its first pause. It ends by itself if the test does.

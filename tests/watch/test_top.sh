@@ -35,7 +35,7 @@ test_tiers_and_traffic_are_the_programs_own() {
 	# What has been quiet for a second has no rates.
 	eventually shows '.programs[0] | (.bytes_per_second | add) + .stall_share == 0'
 	look top
-	says out DISK IN/s OUT/s READ/s WRITE/s STALL "$pid" "4 MiB" 0% subject
+	says out DISK IN/s OUT/s READ/s WRITE/s STALL "$pid" "4 MiB" " 0%" subject
 	go_on
 	eventually shows '.programs[0].stats.used_bytes | .device + .host == 0'
 	cp "$scratch/out" "$scratch/seen"
@@ -70,6 +70,8 @@ test_a_stopped_program_has_no_rates_and_a_dead_one_is_gone() {
 	shows '.programs == [] and .unreadable == 0' || fail "a dead program is shown"
 }
 
+has_no_board() { [ -z "$(find "/proc/$1/fd" -lname '*vmem-board*')" ]; }
+
 test_children_are_not_taken_for_their_parent() {
 	local children
 
@@ -78,7 +80,7 @@ test_children_are_not_taken_for_their_parent() {
 	((${#children[@]} == 2)) || skip "This kernel does not list children."
 	see_only "$pid" "${children[@]}"
 	shows "[.programs[].pid] == [$pid] and .unreadable == 0" || fail "not the parent alone"
-	eventually test -z "$(find "/proc/${children[0]}/fd" -lname '*vmem-board*')"
+	eventually has_no_board "${children[0]}"
 	finish
 }
 
