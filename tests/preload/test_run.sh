@@ -32,7 +32,7 @@ test_signals_reach_the_program() {
 
 test_program_does_not_outlive_a_killed_command() {
 	needs_plain_build "a shell"
-	"$VMEM" run -- sh -c 'echo $$ >"$0"; exec sleep 60' "$scratch/pid" &
+	"$VMEM" run -- sh -c 'echo $$ >"$0"; exec sleep 600' "$scratch/pid" &
 	eventually test -s "$scratch/pid"
 	kill -KILL $!
 	expect 137 wait $!
@@ -51,7 +51,7 @@ is_running() {
 test_job_control() {
 	needs_plain_build "a shell"
 	set -m
-	env --default-signal "$VMEM" run -- sh -c 'echo $$ >"$0"; exec sleep 60' "$scratch/job" &
+	env --default-signal "$VMEM" run -- sh -c 'echo $$ >"$0"; exec sleep 600' "$scratch/job" &
 	job=$!
 	set +m
 	trap 'kill -KILL $job 2>/dev/null' EXIT

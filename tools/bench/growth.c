@@ -273,7 +273,6 @@ static int measure_plain(struct rig *rig, struct result *result)
 	return err;
 }
 
-/* Seeded bf16 values of either sign, from 1/8 to 2; the output follows them. */
 static int make_tensors(struct rig *rig)
 {
 	const struct vm_cuda *cu = rig->gpu->cu;
