@@ -21,7 +21,8 @@ for variable in "${!VMEM_@}"; do
 done
 [ "$backend" = sim ] && export VMEM_SIM=1
 export UBSAN_OPTIONS=${UBSAN_OPTIONS:-print_stacktrace=1}
-export TSAN_OPTIONS=${TSAN_OPTIONS:-halt_on_error=1:second_deadlock_stack=1}
+# Every page that moves faults in new shadow memory, which huge pages make cheaper.
+export TSAN_OPTIONS=${TSAN_OPTIONS:-halt_on_error=1:second_deadlock_stack=1:no_huge_pages_for_shadow=0}
 # Older sanitizers cannot start where the kernel randomises 32 bits of an address.
 if [ -n "${SANITIZE:-}" ] && setarch -R true 2>/dev/null; then
 	launcher=(setarch -R)
